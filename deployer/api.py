@@ -1,0 +1,71 @@
+"""mqdeploy from Python. The command line and the pytest plugin both work through this."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from deployer.converge.session import Session
+from deployer.converge.status import Credentials, Status, credentials_of, status_of
+from deployer.errors import BadInput, Failure
+from deployer.plan.consents import CONSENTS
+from deployer.plan.steps import Plan
+from deployer.spec.load import load_project
+from deployer.spec.project import Project
+
+__all__ = ["BadInput", "Cluster", "Credentials", "Failure", "Plan", "Status", "load"]
+
+
+def load(path: str | PathLike[str] = "cluster.yaml") -> "Cluster":
+    """Read and check a spec. Raises BadInput with every error."""
+    return Cluster(load_project(Path(path)))
+
+
+def _consents(allow: Iterable[str]) -> frozenset[str]:
+    names = frozenset([allow] if isinstance(allow, str) else allow)
+    if unknown := names - CONSENTS.keys():
+        raise BadInput(f"Nothing to allow by the name {min(unknown)}; use {', '.join(CONSENTS)}.")
+    return names
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A spec, deployed or not. Each call looks at the cluster afresh, and raises Failure if it can't do its job."""
+
+    project: Project
+
+    @property
+    def name(self) -> str:
+        return self.project.name
+
+    def plan(self, *, prune: bool = False, allow: Iterable[str] = ()) -> Plan:
+        """What `up` would do."""
+        from deployer.converge.prepare import prepare
+        from deployer.converge.up import look_and_plan
+
+        with Session(self.project) as session:
+            return look_and_plan(session, prepare(session.read(), for_real=False), prune, _consents(allow))[1]
+
+    def up(self, *, prune: bool = False, allow: Iterable[str] = ()) -> Status:
+        """Make the cluster match the spec, and verify it."""
+        from deployer.converge.up import up
+
+        consents = _consents(allow)
+        command = " ".join(["up", *["--prune"] * prune, *(f"--allow {name}" for name in sorted(consents))])
+        with Session(self.project) as session, session.locked(command):
+            return up(session, prune=prune, allow=consents)
+
+    def status(self) -> Status:
+        with Session(self.project) as session:
+            return status_of(session.read())
+
+    def credentials(self, user: str | None = None, *, vhost: str | None = None) -> Credentials:
+        with Session(self.project) as session:
+            return credentials_of(session.read().require_deployed(), user, vhost)
+
+    def down(self, *, destroy: bool = False) -> None:
+        """Stop the cluster. With `destroy`, its messages and secrets go too."""
+        from deployer.converge.down import down
+
+        with Session(self.project) as session, session.locked("down --destroy" if destroy else "down"):
+            down(session, destroy=destroy)

@@ -1,0 +1,263 @@
+"""Applies the steps that change brokers and their membership."""
+
+import contextlib
+import json
+import logging
+
+from deployer.broker.management import Rejected
+from deployer.converge import containers, data
+from deployer.converge.boot import BootFailed, await_serving, boot, roll_back
+from deployer.converge.gates import await_expendable
+from deployer.converge.observe import healthy_backends, list_queues, live_apis, observe, serving_brokers
+from deployer.converge.run import Run
+from deployer.converge.session import Session
+from deployer.errors import Failure
+from deployer.plan.changes import changed_files
+from deployer.plan.health import broker_problems
+from deployer.plan.observed import some
+from deployer.plan.replicas import only_copies
+from deployer.plan.steps import Step
+from deployer.render.layout import Broker
+from deployer.render.services import APPLIED
+from deployer.spec.model import DEPLOYER_USER
+from deployer.waiting import each, until_clear
+
+log = logging.getLogger("mqdeploy")
+
+
+def admit(run: Run, step: Step) -> None:
+    session, seen = run.session, run.seen
+    found = [problem for problem in broker_problems(session.layout, seen) if "alarm" not in problem]
+    if found and (found := until_clear(lambda: list(broker_problems(session.layout, observe(session))), 15)):
+        raise Failure("The brokers did not form one cluster, so no client was let in:\n" + "\n".join(found))
+    session.state.formed = True
+    session.state.khepri = "khepri_db" not in seen.disabled_flags
+    session.save()
+
+
+def unlock(run: Run, step: Step) -> None:
+    session = run.session
+    broker = next(it for it in session.layout.brokers if run.seen.nodes[it.service].condition == "locked-out")
+    password = f"{session.state.deployer_password}\n".encode()
+    with contextlib.suppress(Failure):  # it may exist
+        session.ctl(broker, "rabbitmqctl", "add_user", DEPLOYER_USER, stdin=password)
+    session.ctl(broker, "rabbitmqctl", "change_password", DEPLOYER_USER, stdin=password)
+    session.ctl(broker, "rabbitmqctl", "set_user_tags", DEPLOYER_USER, "administrator")
+
+
+def refresh(run: Run, step: Step) -> None:
+    """Give a running broker new peers, plugins and certificates."""
+    session, service = run.session, run.wanted.services[step.target]
+    broker, before = session.broker(service.name), session.views[service.host].folder(service.name)
+    # With nothing changed, an earlier run was cut short somewhere in here.
+    changed = set(changed_files(service, run.seen) or service.files)
+    session.write(service.host, containers.in_folder(service.name, service.files))
+    try:
+        if "enabled_plugins" in changed:
+            session.ctl(broker, "rabbitmq-plugins", "set", *session.project.spec.plugins)
+        _install(session, broker)
+    except Failure:
+        session.write(service.host, containers.in_folder(service.name, before))
+        _install(session, broker)
+        raise
+    calls = ["ssl:clear_pem_cache()"] * any(name.endswith(".pem") for name in changed)
+    if "advanced.config" in changed:
+        calls.append('{ok, [Config]} = file:consult("/etc/rabbitmq/advanced.config"), application:set_env(Config)')
+    if calls:
+        session.ctl(broker, "rabbitmqctl", "eval", f"{', '.join(calls)}.")
+    session.write(service.host, containers.in_folder(service.name, {APPLIED: service.stamp}))
+
+
+def introduce(run: Run, step: Step) -> None:
+    service = run.wanted.services[step.target]
+    run.session.write(service.host, containers.in_folder(service.name, {"hosts": service.files["hosts"]}))
+    _install(run.session, run.session.broker(service.name))
+
+
+def _install(session: Session, broker: Broker) -> None:
+    session.dockers[broker.host]("exec", broker.container, "sh", "/mqdeploy/install.sh")
+
+
+def roll(run: Run, step: Step) -> None:
+    session, service = run.session, run.wanted.services[step.target]
+    broker, before = session.broker(service.name), session.views[service.host].folder(service.name)
+    await_expendable(session, broker, ignore_alarms=any(view.alarms for view in run.seen.nodes.values()))
+    if len(session.layout.brokers) > 1:
+        take_out(session, broker)
+    containers.remove(session, [service.name])
+    session.state.rebalance_due = True
+    containers.store(session, [service])
+    containers.create(session, {service.name: service.host})
+    try:
+        await_serving(session, [broker])
+    except BootFailed as error:
+        raise roll_back(session, error, {service.name: before}) from None
+    _await_balancers(session, broker, present=True)
+
+
+def take_out(session: Session, broker: Broker) -> None:
+    """Draining fails the balancers' check, moves the leaders and then sends the clients away."""
+    session.ctl(broker, "rabbitmq-upgrade", "drain", timeout=600)
+    _await_balancers(session, broker, present=False)
+
+
+def _await_balancers(session: Session, broker: Broker, *, present: bool) -> None:
+    def lagging() -> list[str]:
+        balancers = session.layout.balancers
+        views = zip(balancers, each(lambda it: healthy_backends(session, it), balancers), strict=True)
+        return [it.name for it, backends in views if backends is not None and (broker.service in backends) != present]
+
+    if late := until_clear(lagging, 30, 0.05):
+        raise Failure(
+            f"{some(late)} did not take {broker.service} {'back' if present else 'out'}; see `mqdeploy logs`."
+        )
+
+
+def drain(run: Run, step: Step) -> None:
+    broker = run.session.broker(step.target)
+    await_expendable(run.session, broker)
+    take_out(run.session, broker)
+
+
+def restart_all(run: Run, step: Step) -> None:
+    containers.remove(run.session, step.services)
+    boot(run.session, run.wanted, run.seen, step.services)
+
+
+def force_boot(run: Run, step: Step) -> None:
+    containers.remove(run.session, step.services)
+    data.force_next_boot(run.session, run.session.broker(step.services[0]))
+    boot(run.session, run.wanted, run.seen, step.services)
+
+
+def join(run: Run, step: Step) -> None:
+    """Start a blank broker, which finds the cluster by itself once that no longer takes it for an old member."""
+    session, broker = run.session, run.session.broker(step.target)
+    containers.remove(session, [broker.service])
+    if member := session.state.members.get(broker.service):
+        if not member.left and not data.is_blank(session, broker):
+            return  # it has joined by itself in the meantime
+        if broker.node in run.seen.members:
+            _forget(run, broker)
+        data.set_aside(session, broker)
+    session.state.rebalance_due = True
+    boot(session, run.wanted, run.seen, [broker.service])
+
+
+def _forget(run: Run, broker: Broker) -> None:
+    peer = next(it for it in serving_brokers(run.session, run.seen) if it in run.session.layout.brokers)
+    run.session.ctl(peer, "rabbitmqctl", "forget_cluster_node", broker.node, timeout=600)
+
+
+def retire(run: Run, step: Step) -> None:
+    session, broker = run.session, run.session.broker(step.target)
+    condition = run.seen.nodes[broker.service].condition
+    if broker.node in run.seen.members:
+        api = live_apis(session)[0]
+        run.seen.queues = list_queues(api)
+        alone = only_copies(run.seen, broker.node)
+        if alone and "delete-queue" not in run.allow:
+            raise Failure(
+                f"{broker.service} now holds the only copy of {some(alone)}; run up again to see the choices."
+            )
+        if condition == "serving":
+            await_expendable(session, broker)
+            for queue in alone:
+                api.delete("queues/{}/{}", queue.vhost, queue.name)
+            _give_up_replicas(run, broker)
+            take_out(session, broker)
+        if condition in ("serving", "drained"):
+            # Its VM stays up: a cluster of two can't agree to forget a member without it.
+            session.ctl(broker, "rabbitmqctl", "stop_app", timeout=600)
+        _forget(run, broker)
+    if condition == "unreachable":
+        log.warning("%s can't be reached. If it ever returns, remove its container %s.", broker.host, broker.container)
+    else:
+        containers.discard(session, broker.host, broker.service)
+    session.state.members[broker.service].left = True
+    session.state.drained = [name for name in session.state.drained if name != broker.service]
+    session.state.rebalance_due = True
+    session.save()
+
+
+def _give_up_replicas(run: Run, broker: Broker) -> None:
+    """While it still runs, so that a queue of two replicas can agree."""
+    session = run.session
+    session.ctl(broker, "rabbitmq-queues", "shrink", broker.node, timeout=600)
+    for queue in run.seen.queues or ():
+        if queue.type == "stream" and broker.node in queue.members and len(queue.members) > 1:
+            session.ctl(broker, "rabbitmq-streams", "delete_replica", "-p", queue.vhost, "--", queue.name, broker.node)
+    if stuck := [it for it in list_queues(session.api(broker)) if it.type != "classic" and broker.node in it.members]:
+        raise Failure(f"{broker.service} could not hand over {some(stuck)}, and was left running; run up again.")
+
+
+def replicate(run: Run, steps: list[Step]) -> None:
+    session = run.session
+    broker = serving_brokers(session, run.seen)[0]
+    api, patience = session.api(broker), session.project.spec.rabbitmq.sync_timeout / 1000
+    by_queue: dict[str, list[Step]] = {}
+    for step in steps:
+        by_queue.setdefault(step.target, []).append(step)
+
+    def add(body: dict[str, str]) -> list[str]:
+        place, node = (body["vhost"], body["name"]), {"node": body["node"]}
+        try:
+            if body["type"] == "stream":
+                session.ctl(broker, "rabbitmq-streams", "add_replica", "-p", place[0], "--", place[1], body["node"])
+                return []
+            if body["again"]:
+                if body["node"] in api.get("queues/{}/{}", *place).get("online", ()):
+                    return []
+                api.call("DELETE", "queues/quorum/{}/{}/replicas/delete", *place, body=node)
+            api.call("POST", "queues/quorum/{}/{}/replicas/add", *place, body=node, timeout=120)
+        except Failure as error:
+            # A queue takes one change of members at a time, and may be deleted at any.
+            return [] if isinstance(error, Rejected) and error.status == 404 else [str(error)]
+        return []
+
+    def grow(own: list[Step]) -> None:
+        for step in own:
+            if errors := until_clear(lambda body=step.body: add(body), min(patience, 30), 0.5):  # type: ignore[misc]
+                raise Failure(f"{step.target} could not get a replica: {errors[0]}")
+
+    each(grow, by_queue.values(), limit=4)
+    check = ("rabbitmq-diagnostics", "check_if_new_quorum_queue_replicas_have_finished_initial_sync")
+
+    def syncing(node: Broker) -> list[str]:
+        try:
+            session.ctl(node, *check)
+        except Failure as error:
+            return [str(error)]
+        return []
+
+    grown = [it for it in session.layout.brokers if any(step.body and step.body["node"] == it.node for step in steps)]
+    if late := [
+        text for texts in each(lambda it: until_clear(lambda: syncing(it), patience, 1), grown) for text in texts
+    ]:
+        raise Failure(f"New replicas are still catching up; run up again later. {late[0]}")
+
+
+def rebalance(run: Run, step: Step) -> None:
+    # Moving a mirrored queue's leader copies the queue, which is not worth it.
+    if not run.session.project.spec.mirrored:
+        live_apis(run.session)[0].call("POST", "rebalance/queues", body={})
+    run.session.state.rebalance_due = False
+    run.session.save()
+
+
+def enable_flag(run: Run, step: Step) -> None:
+    session = run.session
+    live_apis(session)[0].call("PUT", "feature-flags/{}/enable", step.target, body={}, timeout=900)
+    if step.target == "khepri_db":
+        session.state.khepri = True
+        session.save()
+
+
+def check_cluster_status(session: Session) -> list[str]:
+    """A second opinion from RabbitMQ's own tool, which also proves that the cookie works for operators."""
+    layout = session.layout
+    broker = next(it for it in layout.brokers if not layout.is_drained(it.service))
+    status = json.loads(session.ctl(broker, "rabbitmqctl", "cluster_status", "--formatter=json").out)
+    expected = {it.node for it in layout.brokers if not layout.is_drained(it.service)}
+    found = [f"rabbitmqctl cluster_status lacks {node}." for node in sorted(expected - set(status["running_nodes"]))]
+    return found + [f"rabbitmqctl cluster_status reports {key}." for key in ("partitions", "alarms") if status.get(key)]

@@ -1,0 +1,63 @@
+"""Writes a cluster's files into a folder, to read or to run with plain Compose."""
+
+import contextlib
+import ipaddress
+import json
+import os
+from pathlib import Path
+
+from deployer.broker.definitions import as_export
+from deployer.converge.containers import COMPOSE_FILE, in_folder
+from deployer.converge.network import subnets_for
+from deployer.converge.prepare import FILE_LIMIT, prepare, wanted_for
+from deployer.converge.session import Session
+from deployer.errors import BadInput, Unreachable
+from deployer.images import supply
+from deployer.render.layout import Layout
+from deployer.render.services import DEFINITION, compose_file, render_services
+from deployer.secrets.state import FOLDER, Site, State, newest_state
+from deployer.spec.project import Project
+
+
+def render_to(project: Project, folder: Path) -> list[Path]:
+    """The secrets are the live local cluster's, else those of the last rendering in `folder`, else new."""
+    earlier = {f"{FOLDER}/{path.name}": path.read_bytes() for path in folder.glob(f"{FOLDER}/state-*.json")}
+    layout = _layout(project, newest_state([earlier]) or State())
+    definitions = json.dumps(as_export(wanted_for(layout).definitions.items()), indent=1).encode()
+    services = render_services(layout, definitions).values()
+    files = layout.state.as_file()
+    for host in project.hosts:
+        prefix = "" if layout.local else f"{host}/"
+        own = [service for service in services if service.host == host]
+        files[prefix + COMPOSE_FILE] = compose_file(layout, [service.definition for service in own], standalone=True)
+        for service in own:
+            files |= in_folder(prefix + service.name, {k: v for k, v in service.files.items() if k != DEFINITION})
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(folder / name, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(content)
+    return [folder / name for name in sorted(files)]
+
+
+def _layout(project: Project, state: State) -> Layout:
+    if not project.inventory:
+        with contextlib.suppress(Unreachable), Session(project) as session:
+            if not session.read().deployed:
+                session.state, session.deployed = state, True
+            return prepare(session, for_real=False).layout
+        state.subnet = state.subnet or str(next(subnets_for(project)))
+    for name in project.hosts:
+        images = {role: supply.choose(project, None, role, None) for role in supply.roles_on(project, name)}
+        state.sites[name] = site = Site(file_limit=FILE_LIMIT, images=images)
+        if project.inventory:
+            machine = project.inventory.hosts[name]
+            site.address = machine.address or str(project.inventory.login(name).host)
+            site.interface = machine.interface or site.interface
+            try:
+                ipaddress.IPv4Address(site.address)
+            except ValueError:
+                raise BadInput(f"{name}: render asks no host, so it needs `address` as an IPv4 address.") from None
+    layout = Layout(project, state)
+    state.ports = {port.name: port.front for port in layout.client_ports if layout.local}
+    return layout

@@ -1,0 +1,44 @@
+"""How quickly failures are noticed. docs/failover.md gives the reason for each figure."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timings:
+    """In milliseconds."""
+
+    check_every: int
+    connect: int
+    answer: int
+    hold: int
+    advert: int
+    raft_poll: int
+    peer_silence: int
+    peer_setup: int
+    net_tick: int
+
+
+TIMINGS = {
+    "fast": Timings(
+        check_every=250,
+        connect=250,
+        answer=500,
+        hold=300,
+        advert=150,
+        raft_poll=500,
+        peer_silence=1000,
+        peer_setup=500,
+        net_tick=8000,
+    ),
+    "relaxed": Timings(
+        check_every=1500,
+        connect=1500,
+        answer=2000,
+        hold=1500,
+        advert=1000,
+        raft_poll=2500,
+        peer_silence=8000,
+        peer_setup=5000,
+        net_tick=20000,
+    ),
+}
