@@ -10,10 +10,14 @@ from deployer.converge.status import Credentials, Status, credentials_of, status
 from deployer.errors import BadInput, Failure
 from deployer.plan.consents import CONSENTS
 from deployer.plan.steps import Plan
+from deployer.proof.drill.names import NEED_CONSENT, SCENARIOS
+from deployer.proof.drill.result import DrillResult
+from deployer.proof.drill.runner import drill
+from deployer.proof.smoke import SmokeResult, smoke
 from deployer.spec.load import load_project
 from deployer.spec.project import Project
 
-__all__ = ["BadInput", "Cluster", "Credentials", "Failure", "Plan", "Status", "load"]
+__all__ = ["BadInput", "Cluster", "Credentials", "DrillResult", "Failure", "Plan", "SmokeResult", "Status", "load"]
 
 
 def load(path: str | PathLike[str] = "cluster.yaml") -> "Cluster":
@@ -62,6 +66,30 @@ class Cluster:
     def credentials(self, user: str | None = None, *, vhost: str | None = None) -> Credentials:
         with Session(self.project) as session:
             return credentials_of(session.read().require_deployed(), user, vhost)
+
+    def smoke(self) -> SmokeResult:
+        """Try every messaging pattern and login through the client address."""
+        with Session(self.project) as session:
+            return smoke(session.read().require_deployed())
+
+    def drill(
+        self,
+        scenarios: Iterable[str] = (),
+        *,
+        max_outage: float | None = None,
+        duration: float = 300,
+        seed: int = 0,
+        allow: Iterable[str] = (),
+    ) -> DrillResult:
+        """Break the cluster under load and judge what clients saw. `duration` and `seed` are for chaos."""
+        names = [scenarios] if isinstance(scenarios, str) else list(scenarios)
+        for name in names:
+            if name not in SCENARIOS:
+                raise BadInput(f"No scenario {name}; use {', '.join(SCENARIOS)}.")
+            if self.project.inventory and name in NEED_CONSENT and name not in allow:
+                raise Failure(f"Refused: {name} takes clients' service away on real hosts; add --allow {name}.")
+        with Session(self.project) as session, session.locked(" ".join(["drill", *names])):
+            return drill(session, names, max_outage, duration, seed)
 
     def down(self, *, destroy: bool = False) -> None:
         """Stop the cluster. With `destroy`, its messages and secrets go too."""

@@ -9,6 +9,8 @@ import click
 from deployer.plan.consents import CONSENTS
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from deployer.api import Cluster
 
 DEFAULT_SPEC = "cluster.yaml"
@@ -38,6 +40,16 @@ def split_spec(words: Sequence[str]) -> tuple[str, list[str]]:
     if words and (words[0].lower().endswith((".yaml", ".yml")) or os.path.isfile(words[0])):
         return words[0], list(words[1:])
     return DEFAULT_SPEC, list(words)
+
+
+def writable(name: str | None) -> "Path | None":
+    """Find out before the work, not after it, that its report has nowhere to go."""
+    from pathlib import Path
+
+    if name is None:
+        return None
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return Path(name)
 
 
 def ask(question: str, yes: bool) -> None:

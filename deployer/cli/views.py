@@ -7,6 +7,7 @@ from deployer.cli.output import Cell, say, table
 from deployer.converge.status import Status
 from deployer.plan.observed import some
 from deployer.plan.steps import Plan
+from deployer.proof.drill.result import DrillResult
 
 _IMPACT_COLOURS = {"live": "green", "reload": "cyan", "restart": "yellow", "destructive": "red"}
 _SIGNS = dict.fromkeys(("create", "boot", "start", "join", "fetch", "store", "replicate", "admit"), "+")
@@ -70,3 +71,31 @@ def status_text(status: Status) -> str:
     lines = [click.style(f"Problem: {output.harmless(text)}", fg="red") for text in status.problems]
     lines += [click.style(f"Note: {output.harmless(text)}", fg="yellow") for text in status.notices]
     return "\n\n".join(parts + ["\n".join(lines)] * bool(lines))
+
+
+def drill(result: DrillResult) -> None:
+    def seconds(value: float | None) -> str:
+        return "never" if value is None else f"{value:.2f} s"
+
+    colours = {"pass": "green", "fail": "red", "unknown": "yellow"}
+    rows: list[list[Cell]] = []
+    for outcome in result.scenarios:
+        it = outcome.judgement
+        times = (it.publisher_gap_s, it.consumer_gap_s, it.delivery_delay_s, it.redundancy_s)
+        counts = (it.confirmed, it.lost, it.duplicated)
+        rows.append([outcome.name, (it.verdict, colours[it.verdict]), *map(seconds, times), *map(str, counts)])
+    heads = [
+        "SCENARIO",
+        "VERDICT",
+        "PUBLISHER GAP",
+        "CONSUMER GAP",
+        "DELAY",
+        "WHOLE AFTER",
+        "CONFIRMED",
+        "LOST",
+        "DUPLICATED",
+    ]
+    click.echo(table(heads, rows))
+    for outcome in result.scenarios:
+        for reason in outcome.judgement.reasons:
+            say(f"{outcome.name}: {reason}.", "red")

@@ -1,6 +1,5 @@
 """Starts brokers, waits for them, and says at once why one failed."""
 
-import contextlib
 import json
 import logging
 import re
@@ -130,13 +129,15 @@ def await_serving(session: Session, brokers: Sequence[Broker]) -> None:
 
 
 def _serves(session: Session, broker: Broker) -> bool:
-    with contextlib.suppress(Failure):
-        try:
-            listeners = session.api(broker).failing("protocol-listener/amqp", 5)
-        except Rejected as error:
-            return error.status == 401 and session.state.formed  # the next plan repairs the login
-        return listeners is None or "amqp/ssl" in listeners.get("protocols", ())
-    return False
+    try:
+        api = session.api(broker)
+        listeners = api.failing("protocol-listener/amqp", 5)
+        return (not listeners or "amqp/ssl" in listeners.get("protocols", ())) and not api.failing("is-in-service", 5)
+    except Rejected as error:
+        # The second check came with 4.1. A login that is turned down is for the next plan to repair.
+        return error.status == 404 or (error.status == 401 and session.state.formed)
+    except Failure:
+        return False
 
 
 def _failure_lines(session: Session, broker: Broker) -> str:

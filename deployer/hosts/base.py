@@ -74,6 +74,11 @@ class Host(Shell):
         """Keep other runs out. The lock ends with the process that holds it."""
 
     @abstractmethod
+    def spawn(self, argv: Sequence[str]) -> AbstractContextManager[Callable[[], str]]:
+        """Run a command beside the block, which can read its lines. It outlives this process, but its input ends when
+        either does; the block then waits for it."""
+
+    @abstractmethod
     def reach(self, address: str, port: int, published: int | None) -> Address:
         """Where this process connects to get to a service on the host."""
 

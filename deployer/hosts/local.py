@@ -10,7 +10,7 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from deployer.errors import Failure, Unreachable
@@ -141,6 +141,19 @@ class LocalHost(LocalShell, Host):
             finally:
                 self.close()
                 self._inherited = ()
+
+    @contextlib.contextmanager
+    def spawn(self, argv: Sequence[str]) -> Iterator[Callable[[], str]]:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        ) as process:
+            assert process.stdin and process.stdout
+            try:
+                yield process.stdout.readline
+            finally:
+                process.stdin.close()
+                process.wait()
 
     def reach(self, address: str, port: int, published: int | None) -> Address:
         return ("127.0.0.1", published) if published else (address, port)

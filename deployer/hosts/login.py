@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import logging
 import os
 import socket
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ import paramiko
 from deployer.errors import Unreachable
 from deployer.hosts.local import LocalShell
 from deployer.spec.inventory import Ssh
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # we report its errors in our own words
 
 TIMEOUT = 10
 _MAX_JUMPS = 5

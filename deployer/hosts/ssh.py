@@ -6,7 +6,7 @@ import select
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import paramiko
 
@@ -180,6 +180,20 @@ class SshHost(Host):
             self._lock = None
             with contextlib.suppress(Unreachable):
                 held.close()
+
+    @contextlib.contextmanager
+    def spawn(self, argv: Sequence[str]) -> Iterator[Callable[[], str]]:
+        with contextlib.ExitStack() as stack:
+            channel = stack.enter_context(self._channel(argv))
+            channel.set_combine_stderr(True)
+            channel.settimeout(None)
+            held = stack.pop_all()
+        try:
+            yield channel.makefile("r").readline
+        finally:
+            with held:
+                channel.shutdown_write()
+                channel.status_event.wait(120)
 
     def reach(self, address: str, port: int, published: int | None) -> Address:
         with self._connecting:

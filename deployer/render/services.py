@@ -118,7 +118,9 @@ class _Renderer:
             own["Dockerfile"] = fill("images/keepalived.Dockerfile", base=OFFICIAL_BASE).encode()
         keepalived = self._service(balancer.keepalived, "keepalived", *where, own, publish)
         # Locally, HAProxy lives in Keepalived's network namespace, where the VIP is.
-        inside: dict[str, Any] = {"inside": keepalived.name, "labels": {"inside": keepalived.digest}} if self.layout.local else {}
+        inside: dict[str, Any] = (
+            {"inside": keepalived.name, "labels": {"inside": keepalived.digest}} if self.layout.local else {}
+        )
         return [keepalived, self._service(balancer.haproxy, "haproxy", *where, files, {}, **inside)]
 
     def gateway(self, gateway: Gateway) -> Service:

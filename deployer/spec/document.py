@@ -38,7 +38,9 @@ class Document:
         """The line of a key, or of the nearest thing around it, and its dotted name."""
         node, line, name = self.data, 1, ""
         for part in place:
-            holds = part in node.lines if isinstance(node, Table) else isinstance(node, Row) and part in range(len(node))
+            holds = (
+                part in node.lines if isinstance(node, Table) else isinstance(node, Row) and part in range(len(node))
+            )
             if holds:
                 line, node = node.lines[part], node[part]
             else:
