@@ -1,5 +1,6 @@
 """Doing things side by side, and waiting for conditions."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -48,3 +49,17 @@ def until_clear(obstacles: Callable[[], list[str]], timeout: float, interval: fl
     while (found := obstacles()) and time.monotonic() < deadline:
         time.sleep(interval)
     return found
+
+
+def telling(what: str, obstacles: Callable[[], list[str]], every: float = 5) -> Callable[[], list[str]]:
+    """The same check, which now and then says what a long wait is for."""
+    told = time.monotonic()
+
+    def check() -> list[str]:
+        nonlocal told
+        if (found := obstacles()) and time.monotonic() > told + every:
+            told = time.monotonic()
+            logging.getLogger("mqdeploy").info("%s: %s", what, "; ".join(found))
+        return found
+
+    return check

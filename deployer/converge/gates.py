@@ -1,30 +1,17 @@
 """What must hold just before a broker is taken out."""
 
-import logging
-import time
-
 from deployer.converge.observe import list_queues, node_view
 from deployer.converge.session import Session
 from deployer.errors import Failure
 from deployer.plan.observed import some
 from deployer.render.layout import Broker
-from deployer.waiting import each, until_clear
-
-log = logging.getLogger("mqdeploy")
+from deployer.waiting import each, telling, until_clear
 
 
 def await_expendable(session: Session, broker: Broker, *, ignore_alarms: bool = False) -> None:
     """Wait until every replicated queue can do without this broker."""
-    patience, told = session.project.spec.rabbitmq.sync_timeout / 1000, time.monotonic()
-
-    def obstacles() -> list[str]:
-        nonlocal told
-        found = _obstacles(session, broker, ignore_alarms)
-        if found and time.monotonic() > told + 5:
-            told = time.monotonic()
-            log.info("Waiting to take %s out: %s", broker.service, "; ".join(found))
-        return found
-
+    patience = session.project.spec.rabbitmq.sync_timeout / 1000
+    obstacles = telling(f"Waiting to take {broker.service} out", lambda: _obstacles(session, broker, ignore_alarms))
     if found := until_clear(obstacles, patience, 0.25):
         raise Failure(
             f"{broker.service} can't be taken out, after waiting {patience:.0f} s: {'; '.join(found)}. It was left "

@@ -46,7 +46,7 @@ def observe(session: Session, *, definitions: bool = False) -> Seen:
         seen.nodes = {broker.service: view for broker, view in zip(brokers, views, strict=True)}
         if serving := serving_brokers(session, seen):
             apis = [session.api(broker) for broker in serving]
-            jobs = [lambda: _queues(seen, apis[0])]
+            jobs = [lambda: _queues(seen, apis)]
             jobs += [lambda: _definitions(seen, apis[-1]), lambda: _flags(seen, apis[0])] * definitions
             together(*jobs)
 
@@ -132,14 +132,26 @@ def _ask_inside(session: Session, broker: Broker) -> Condition:
     return "unmanageable"
 
 
-def list_queues(api: Management, vhost: str | None = None) -> list[QueueView]:
-    """Without `vhost`, those of all but the scratch vhosts."""
+def list_queues(api: Management, vhost: str | None = None, *, thorough: bool = False) -> list[QueueView]:
+    """Without `vhost`, those of all but the scratch vhosts.
+
+    The statistics can be minutes out of date after a partition, so none are used. A replica counts as online if its
+    node runs; `thorough` asks each replica itself, which is slow with many queues.
+    """
     path = ("queues/{}", vhost) if vhost else ("queues",)
-    queues = api.get(*path, columns=_QUEUE_FIELDS, timeout=120)
-    return [_queue_view(raw) for raw in queues if vhost or not raw["vhost"].startswith(SCRATCH_PREFIX)]
+    queues = api.get(*path, columns=_QUEUE_FIELDS, disable_stats="true", timeout=120)
+    queues = [raw for raw in queues if vhost or not raw["vhost"].startswith(SCRATCH_PREFIX)]
+    if thorough:
+        asked = api.get(*path, columns="vhost,name,online", disable_stats="true", enable_queue_totals="true", timeout=300)
+        online = {(raw["vhost"], raw["name"]): raw["online"] for raw in asked if isinstance(raw.get("online"), list)}
+        queues = [raw | {"online": online.get((raw["vhost"], raw["name"]), raw.get("online"))} for raw in queues]
+    settings = {}
+    if any(raw.get("policy") and "effective_policy_definition" not in raw for raw in queues):  # older versions
+        settings = {(policy["vhost"], policy["name"]): policy["definition"] for policy in api.get("policies")}
+    return [_queue_view(raw, settings.get((raw["vhost"], raw.get("policy")), {})) for raw in queues]
 
 
-def _queue_view(raw: dict[str, Any]) -> QueueView:
+def _queue_view(raw: dict[str, Any], settings: dict[str, Any]) -> QueueView:
     kind, leader = queue_type(raw), raw.get("node", "")
     members, online = raw.get("members") or [leader], raw.get("online") or []
     if kind == "classic":
@@ -153,17 +165,24 @@ def _queue_view(raw: dict[str, Any]) -> QueueView:
         leader=leader,
         members=tuple(members),
         online=tuple(online),
+        mirrored="slave_nodes" in raw and not raw["exclusive"],
         policy=raw.get("policy") or None,
-        settings=raw.get("effective_policy_definition") or {},
+        settings=raw.get("effective_policy_definition") or settings,
         arguments=raw.get("arguments") or {},
         durable=raw["durable"],
-        exclusive=raw.get("exclusive", False),
+        exclusive=raw["exclusive"],
     )
 
 
-def _queues(seen: Seen, api: Management) -> None:
+def _queues(seen: Seen, apis: list[Management]) -> None:
     with contextlib.suppress(Failure):  # health reports it
-        seen.queues = list_queues(api)
+        queues, checks = together(
+            lambda: list_queues(apis[0]), lambda: each(lambda api: api.failing("node-is-quorum-critical"), apis)
+        )
+        # A queue that seems to have a replica to spare, and has none, has lost one on a running node.
+        critical = {(it["virtual_host"], it["name"]) for check in checks if check for it in check.get("queues", ())}
+        doubt = any((it.vhost, it.name) in critical and len(it.online) > len(it.members) // 2 + 1 for it in queues)
+        seen.queues = list_queues(apis[0], thorough=True) if doubt else queues
 
 
 def read_definitions(api: Management) -> Definitions:

@@ -56,6 +56,7 @@ class QueueView:
     leader: str
     members: tuple[str, ...]  # the nodes with a copy
     online: tuple[str, ...]  # of those, the ones that run and are in step
+    mirrored: bool = False
     policy: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # the effective policy
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -64,10 +65,6 @@ class QueueView:
 
     def __str__(self) -> str:
         return f"{self.name} in {self.vhost}"
-
-    @property
-    def mirrored(self) -> bool:
-        return self.type == "classic" and "ha-mode" in self.settings and not self.exclusive
 
 
 @dataclass

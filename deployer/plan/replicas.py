@@ -9,7 +9,7 @@ from deployer.spec.project import Project
 
 def copies_wanted(project: Project, queue: QueueView) -> int:
     if queue.type == "classic":
-        exact = queue.mirrored and queue.settings["ha-mode"] == "exactly"
+        exact = queue.mirrored and queue.settings.get("ha-mode") == "exactly"
         count = queue.settings["ha-params"] if exact else len(queue.members)
     else:
         argument = "x-quorum-initial-group-size" if queue.type == "quorum" else "x-initial-cluster-size"

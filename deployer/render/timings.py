@@ -8,6 +8,7 @@ class Timings:
     """In milliseconds."""
 
     check_every: int
+    check_connect: int
     connect: int
     answer: int
     hold: int
@@ -20,18 +21,20 @@ class Timings:
 
 TIMINGS = {
     "fast": Timings(
-        check_every=250,
+        check_every=200,
+        check_connect=120,
         connect=250,
         answer=500,
-        hold=300,
+        hold=570,
         advert=150,
-        raft_poll=500,
+        raft_poll=250,
         peer_silence=1000,
         peer_setup=500,
         net_tick=8000,
     ),
     "relaxed": Timings(
         check_every=1500,
+        check_connect=1500,
         connect=1500,
         answer=2000,
         hold=1500,

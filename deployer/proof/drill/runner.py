@@ -24,7 +24,7 @@ from deployer.proof.drill.names import DEFAULT_SET, SINGLE_FAULTS
 from deployer.proof.drill.result import DrillResult, Outcome
 from deployer.proof.drill.scenarios import Blow, Stage, unfit
 from deployer.proof.scratch import Scratch, scratch_vhost
-from deployer.waiting import each, until_clear
+from deployer.waiting import each, telling, until_clear
 
 log = logging.getLogger("mqdeploy")
 CALM = 1.5  # of steady traffic: before a fault, after the failover and after the healing
@@ -198,7 +198,7 @@ def await_whole(session: Session, vhost: str | None = None) -> list[str]:
             return [str(error)]
         return health.problems(layout, seen)
 
-    return until_clear(problems, 2 * PATIENCE, 0.3)
+    return until_clear(telling("Waiting for redundancy", problems, 15), 2 * PATIENCE, 0.3)
 
 
 def _takeovers(session: Session, since: float) -> Iterator[tuple[float, str]]:
