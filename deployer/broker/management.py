@@ -36,7 +36,7 @@ class Http:
         tls: ssl.SSLContext | None = None,
         server_name: str | None = None,
     ) -> None:
-        self.name = name
+        self.name, self.address = name, address
         headers = urllib3.make_headers(basic_auth=":".join(login), basic_auth_encoding="utf-8")
         options: dict[str, Any] = {"headers": headers | {"content-type": "application/json"}, "maxsize": 8}
         self._pool: urllib3.HTTPConnectionPool

@@ -68,6 +68,18 @@ def status_text(status: Status) -> str:
             vip = str(status.vip["address"]) if it["name"] == status.vip["holder"] else "-"
             rows.append([it["name"], it["host"], state, f"{len(it['backends'])}/{len(status.nodes)}", vip])
         parts.append(table(["BALANCER", "HOST", "STATE", "BROKERS", "VIP"], rows))
+    if status.links:
+        rows = [
+            [it["name"], it["kind"], it["vhost"], (it["state"], "green" if it["running"] else "red")]
+            for it in status.links
+        ]
+        parts.append(table(["LINK", "KIND", "VHOST", "STATE"], rows))
+    if status.subscriptions:
+        rows = [
+            [it["name"], it["vhost"], str(it["backlog"]), (str(it["dead_letters"]), "red" * bool(it["dead_letters"]))]
+            for it in status.subscriptions
+        ]
+        parts.append(table(["SUBSCRIPTION", "VHOST", "BACKLOG", "DEAD LETTERS"], rows))
     lines = [click.style(f"Problem: {output.harmless(text)}", fg="red") for text in status.problems]
     lines += [click.style(f"Note: {output.harmless(text)}", fg="yellow") for text in status.notices]
     return "\n\n".join(parts + ["\n".join(lines)] * bool(lines))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import ssl
 
 from deployer.broker.management import Rejected
 from deployer.converge import containers, data
@@ -23,6 +24,11 @@ from deployer.spec.model import DEPLOYER_USER
 from deployer.waiting import each, until_clear
 
 log = logging.getLogger("mqdeploy")
+# The links between nodes have a cache of their own.
+_FORGET_CERTIFICATES = (
+    "catch ssl:clear_pem_cache(), put(ssl_pem_cache, ssl_pem_cache_dist), put(ssl_manager, ssl_manager_dist), "
+    "catch ssl:clear_pem_cache()"
+)
 
 
 def admit(run: Run, step: Step) -> None:
@@ -60,11 +66,15 @@ def refresh(run: Run, step: Step) -> None:
         session.write(service.host, containers.in_folder(service.name, before))
         _install(session, broker)
         raise
-    calls = ["ssl:clear_pem_cache()"] * any(name.endswith(".pem") for name in changed)
+    calls = [_FORGET_CERTIFICATES] * any(name.endswith(".pem") for name in changed)
     if "advanced.config" in changed:
         calls.append('{ok, [Config]} = file:consult("/etc/rabbitmq/advanced.config"), application:set_env(Config)')
     if calls:
         session.ctl(broker, "rabbitmqctl", "eval", f"{', '.join(calls)}.")
+    if "server.pem" in changed and run.seen.nodes[service.name].condition == "serving":
+        served = ssl.get_server_certificate(session.api(broker).address, timeout=10)
+        if "".join(served.split()) not in "".join(service.files["server.pem"].decode().split()):
+            raise Failure(f"{broker.node} still serves its old certificate; see `mqdeploy logs`, and run up again.")
     session.write(service.host, containers.in_folder(service.name, {APPLIED: service.stamp}))
 
 

@@ -36,5 +36,10 @@ def _destroy(session: Session, name: str) -> None:
     if names := [volume for volume in docker.ours("volume") if not volume.endswith("_files")]:
         docker("volume", "rm", *names, timeout=180)
     if names := docker.ours("network"):
+        # Another cluster's link may hold on to it.
+        for gateway in docker(
+            "ps", "--quiet", f"--filter=network={names[0]}", "--filter=label=mqdeploy.role=gateway"
+        ).text.split():
+            docker("network", "disconnect", "--force", names[0], gateway)
         docker("network", "rm", *names)
     session.hosts[name].remove_files()

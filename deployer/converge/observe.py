@@ -142,7 +142,9 @@ def list_queues(api: Management, vhost: str | None = None, *, thorough: bool = F
     queues = api.get(*path, columns=_QUEUE_FIELDS, disable_stats="true", timeout=120)
     queues = [raw for raw in queues if vhost or not raw["vhost"].startswith(SCRATCH_PREFIX)]
     if thorough:
-        asked = api.get(*path, columns="vhost,name,online", disable_stats="true", enable_queue_totals="true", timeout=300)
+        asked = api.get(
+            *path, columns="vhost,name,online", disable_stats="true", enable_queue_totals="true", timeout=300
+        )
         online = {(raw["vhost"], raw["name"]): raw["online"] for raw in asked if isinstance(raw.get("online"), list)}
         queues = [raw | {"online": online.get((raw["vhost"], raw["name"]), raw.get("online"))} for raw in queues]
     settings = {}

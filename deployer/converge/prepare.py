@@ -1,13 +1,15 @@
 """Completes the state with what the spec needs (secrets, addresses, images), and renders what is wanted."""
 
 import ipaddress
+from dataclasses import replace
 
-from deployer.converge import network
+from deployer.converge import links, network
 from deployer.converge.session import Session
 from deployer.errors import BadInput, Failure
 from deployer.images import supply
 from deployer.plan.steps import Wanted
 from deployer.render.layout import Layout
+from deployer.render.links import link_uris
 from deployer.render.services import render_services
 from deployer.render.topology import wanted_definitions
 from deployer.secrets import tls
@@ -32,7 +34,8 @@ def prepare(session: Session, *, for_real: bool) -> Wanted:
     addresses = [sites[name].address for name in hosts if project.inventory]
     if twins := [name for name in hosts if addresses.count(sites[name].address) > 1]:
         raise BadInput(f"{' and '.join(twins)} have one cluster address; give each host its own `address`.")
-    return wanted_for(session.layout)
+    grants, notices = links.look_across(session)
+    return replace(wanted_for(session.layout), grants=grants, notices=notices)
 
 
 def wanted_for(layout: Layout) -> Wanted:
@@ -41,7 +44,7 @@ def wanted_for(layout: Layout) -> Wanted:
     logins = all_logins(project.spec, state)
     if project.spec.tls:
         _certify(layout)
-    return Wanted(layout, render_services(layout), wanted_definitions(project, logins), logins)
+    return Wanted(layout, render_services(layout), wanted_definitions(project, logins, link_uris(layout)), logins)
 
 
 def _require_no_orphans(session: Session) -> None:
@@ -105,5 +108,7 @@ def _certify(layout: Layout) -> None:
     else:
         others = [it.address for it in layout.balancers] + [it.address for it in layout.brokers]
         others += ["localhost"] * layout.local
-        wanted[tls.SERVER] = list(dict.fromkeys([*settings.names, *usual, *layout.entrances, *others]))
+        wanted[tls.SERVER] = list(
+            dict.fromkeys([*settings.names, *usual, *layout.entrances, *others, layout.project.name])
+        )
     certificates.ensure_certificates(layout.project.name, state, wanted)

@@ -9,8 +9,10 @@ from typing import Any
 from urllib.parse import quote
 
 from deployer.broker import amqp
-from deployer.converge.observe import observe
+from deployer.converge.links import link_states
+from deployer.converge.observe import observe, serving_brokers
 from deployer.converge.session import Session
+from deployer.converge.subscriptions import backlogs
 from deployer.errors import BadInput, Failure
 from deployer.plan import health
 from deployer.plan.observed import AT_WORK, Seen
@@ -30,6 +32,8 @@ class Status:
     nodes: list[dict[str, Any]] = field(default_factory=list)
     balancers: list[dict[str, Any]] = field(default_factory=list)
     urls: dict[str, str] = field(default_factory=dict)
+    links: list[dict[str, Any]] = field(default_factory=list)
+    subscriptions: list[dict[str, Any]] = field(default_factory=list)
     changed: bool = False  # by the `up` that returns this
 
     def as_json(self) -> dict[str, Any]:
@@ -83,7 +87,15 @@ def status_of(session: Session, seen: Seen | None = None) -> Status:
     notices += _expiring(session)
     vip = {"address": layout.vip, "holder": seen.holders[0] if len(seen.holders) == 1 else None}
     urls = {port.name: _url(session, port.name) for port in layout.client_ports if _published(session, port.name)}
-    return Status(session.project.name, not problems, problems, notices, vip, nodes, balancers, urls)
+    links, subscriptions = [], []
+    for broker in serving_brokers(session, seen)[:1]:
+        links, subscriptions = link_states(session, broker), backlogs(session, broker)
+    notices += [
+        f"The {it['kind']} {it['name']} in {it['vhost']} is {it['state']}." for it in links if not it["running"]
+    ]
+    return Status(
+        session.project.name, not problems, problems, notices, vip, nodes, balancers, urls, links, subscriptions
+    )
 
 
 def _published(session: Session, protocol: str) -> bool:
@@ -114,17 +126,15 @@ def _message_problems(session: Session) -> list[str]:
 def _expiring(session: Session) -> list[str]:
     if not session.project.spec.tls:
         return []
-    from deployer.secrets.certificates import RENEW_WITHIN, expiry  # slow to import
-
-    state, now = session.state, datetime.now(UTC)
+    state = session.state
     own = "replace the files, then run `mqdeploy up`" if session.project.spec.tls.cert else "`mqdeploy up` renews it"
-    watched = [("The CA", pair.cert, "run `mqdeploy rotate ca`") for pair in state.authorities]
+    watched = [("The CA", pair, "run `mqdeploy rotate ca`") for pair in state.authorities[-1:]]
     if server := state.certificates.get(tls.SERVER):
-        watched.append(("The server certificate", server.cert, own))
+        watched.append(("The server certificate", server, own))
     return [
-        f"{what} expires on {expiry(pem):%Y-%m-%d}; {remedy}."
-        for what, pem, remedy in watched
-        if expiry(pem) - now < RENEW_WITHIN
+        f"{what} expires on {datetime.fromtimestamp(pair.expires, UTC):%Y-%m-%d}; {remedy}."
+        for what, pair, remedy in watched
+        if tls.is_near_expiry(pair)
     ]
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from deployer.converge import balancers, brokers, topology
+from deployer.converge import balancers, brokers, links, topology
 from deployer.converge.boot import boot
 from deployer.converge.observe import count_messages, observe, serving_brokers
 from deployer.converge.preflight import check_hosts, check_network
@@ -17,7 +17,7 @@ from deployer.converge.status import Status, status_of
 from deployer.errors import Failure
 from deployer.images import supply
 from deployer.plan import health
-from deployer.plan.observed import Seen, some
+from deployer.plan.observed import SCRATCH_PREFIX, Seen, some
 from deployer.plan.planner import make_plan
 from deployer.plan.steps import Plan, Step, Wanted
 from deployer.plan.topology import queues_at_stake
@@ -32,6 +32,7 @@ _ACTIONS: dict[str, Callable[[Run, Step], None]] = {
     "drain": brokers.drain,
     "enable": brokers.enable_flag,
     "force-boot": brokers.force_boot,
+    "grant": links.grant,
     "introduce": brokers.introduce,
     "join": brokers.join,
     "rebalance": brokers.rebalance,
@@ -86,6 +87,8 @@ def up(session: Session, *, prune: bool = False, allow: frozenset[str] = frozens
         else:  # the members may have changed
             wanted = replace(wanted, layout=session.layout, services=render_services(session.layout))
     _tidy(session, seen)
+    if attempts:
+        links.await_running(session, seen)
     status = _verify(session, wanted, seen, changed=bool(attempts), moved=moved)
     unmanaged = [f"Not in the spec, and left alone: {some(plan.unmanaged)}."] * bool(plan.unmanaged)
     return replace(status, notices=[*status.notices, *plan.notices, *unmanaged], changed=bool(attempts))
@@ -137,6 +140,9 @@ def _fetch(session: Session, steps: list[Step]) -> None:
 def _tidy(session: Session, seen: Seen) -> None:
     """Keep the state true to the cluster, and take the secrets off hosts that have left it."""
     state = session.state
+    for key in seen.definitions or ():  # a drill holds the lock, so this one was killed
+        if key.kind == "vhost" and key.name.startswith(f"{SCRATCH_PREFIX}drill-"):
+            topology.delete(session.api(serving_brokers(session, seen)[0]), key)
     former = [name for name in state.sites if name not in session.project.hosts]
     khepri = state.khepri if seen.definitions is None else "khepri_db" not in seen.disabled_flags
     for name in former:

@@ -28,8 +28,8 @@ cat > "$folder/config.json"; docker --config "$folder" pull --quiet "$1"
 
 def roles_on(project: Project, host: str) -> list[str]:
     balancer = host in project.balancer_hosts
-    # Locally, a plugin's port is carried by an HAProxy even where there is no balancer.
-    gateway = not project.inventory and bool(project.spec.rabbitmq.plugins)
+    # Locally, a plugin's port or a link is carried by an HAProxy even where there is no balancer.
+    gateway = not project.inventory and bool(project.spec.rabbitmq.plugins or project.fars)
     wanted = {"rabbitmq": host in project.broker_hosts, "haproxy": balancer or gateway}
     return [role for role, needed in (wanted | {"keepalived": balancer and project.has_vip}).items() if needed]
 

@@ -7,7 +7,10 @@ from deployer.secrets.state import newest_state
 
 
 def make_plan(wanted: Wanted, seen: Seen, *, prune: bool = False, allow: frozenset[str] = frozenset()) -> Plan:
-    plan = Plan()
+    plan = Plan(notices=list(wanted.notices))
+    if wanted.layout.state.migration:
+        plan.refusals.append("A migration was cut short, and clients are kept out; finish it with `mqdeploy migrate`.")
+        return plan
     _hosts(plan, wanted, seen)
     upgrade.check(plan, wanted, seen)
     balancers.free_ports(plan, wanted, seen)
@@ -18,6 +21,7 @@ def make_plan(wanted: Wanted, seen: Seen, *, prune: bool = False, allow: frozens
     upgrade.enable_flags(plan, wanted, seen, allow)
     brokers.roll(plan, wanted, seen)
     balancers.gateways(plan, wanted, seen)
+    plan.steps += [Step("grant", name, "this cluster's links need their user there") for name in wanted.grants]
     topology.converge(plan, wanted, seen, prune)
     return plan
 

@@ -18,6 +18,8 @@ class Wanted:
     services: dict[str, Service]
     definitions: Definitions = field(repr=False)
     logins: Mapping[str, Login] = field(repr=False)
+    grants: dict[str, Definitions] = field(default_factory=dict, repr=False)  # that other clusters still lack
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,9 @@ def smoke(session: Session) -> SmokeResult:
             with scratch_vhost(session, "smoke") as scratch:
                 # Alone, so that the balancer's round robin takes it from node to node.
                 checks.append(_run(("every-node", partial(_every_node, scratch))))
-                trials = [(it.__name__.replace("_", "-"), partial(_pattern, scratch, it)) for it in PATTERNS]
+                trials: list[Trial] = [
+                    (it.__name__.replace("_", "-"), partial(_pattern, scratch, it)) for it in PATTERNS
+                ]
                 checks += each(_run, [*trials, *_pages(session), *_logins(session, skipped)], limit=16)
         except Failure as error:
             checks.append(Check("scratch-vhost", False, str(error), 0))

@@ -16,7 +16,8 @@ PEERS_PORT = 8406
 # Without a VIP, a balancer and a broker on one host would need the same address and port.
 SHARED_HOST_SHIFT = 100
 
-_BROKERS_AT, _GATEWAYS_AT, _VIP_AT, _BALANCERS_AT, _SPARE_AT = 10, 50, 100, 100, 99
+# Addresses in a local cluster's /24.
+_BROKERS_AT, _GATEWAYS_AT, _LINKS_AT, _SPARE_AT, _VIP_AT, _BALANCERS_AT = 10, 50, 60, 99, 100, 100
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Gateway:
     service: str
     address: str
     ports: tuple[Port, ...]
+    far: str | None = None  # instead, it leads from our network to this other cluster's
 
 
 @dataclass(frozen=True)
@@ -140,11 +142,21 @@ class Layout:
         core = tuple(port for port in self.client_ports if port.name in ("amqp", "management", "stats"))
         numbers = {protocol.name: number for number, protocol in enumerate(PROTOCOLS)}
         gateways = [Gateway("gateway", self._address(LOCAL, _GATEWAYS_AT), core)] if self.balancers else []
+        gateways += [
+            Gateway(f"gateway-to-{name}", self.way_to(name)[0], (Port("amqp", far.port, far.port),), name)
+            for name, far in sorted(self.state.fars.items())
+            if far.on_this_engine
+        ]
         return gateways + [
             Gateway(f"gateway-{port.name}", self._address(LOCAL, _GATEWAYS_AT + numbers[port.name]), (port,))
             for port in self.balanced
             if port not in core
         ]
+
+    def way_to(self, name: str) -> list[str]:
+        """Where our brokers connect to reach another cluster. An engine keeps its networks apart."""
+        far = self.state.fars[name]
+        return [self._address(LOCAL, _LINKS_AT + far.slot)] if far.on_this_engine else far.addresses
 
     def is_drained(self, service: str) -> bool:
         return service in self.state.drained

@@ -5,7 +5,8 @@ split by type, and replication and the no-loss defaults are merged into every pa
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,8 @@ from deployer.spec.topology import Policy, Vhost
 PREFIX = "mqdeploy-"
 FALLBACK = f"{PREFIX}fallback"
 LOWEST, HIGHEST = -1000, 1_000_000_000
+# Keys that single objects, by kind and name, need on top of whichever policy matches them.
+Extras = defaultdict[tuple[str, str], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,13 @@ def fallback_policy(project: Project) -> Built:
     return Built(FALLBACK, ".*", APPLY_TO[kind], 0, definition)
 
 
-def policies_of(project: Project, vhost: Vhost) -> Iterator[Built]:
+def policies_of(project: Project, vhost: Vhost, extras: Extras) -> Iterator[Built]:
     for kind in ("quorum", "classic", "stream"):
         yield Built(f"{PREFIX}{kind}", ".*", APPLY_TO[kind], LOWEST, safe_defaults(project, kind))
     for name, policy in vhost.policies.items():
         for title, kind, keys in _parts(project, vhost, name, policy):
             yield Built(title, policy.pattern, APPLY_TO[kind], policy.priority, safe_defaults(project, kind) | keys)
-    for (kind, name), extra in _exceptions(project, vhost).items():
+    for (kind, name), extra in extras.items():
         usual = next((keys_for(vhost.policies[title], kind) for title in winners(vhost.policies, kind, name)), {})
         definition = safe_defaults(project, kind) | usual | extra
         yield Built(f"{PREFIX}{kind}-{name}", f"^{re.escape(name)}$", APPLY_TO[kind], HIGHEST, definition)
@@ -80,12 +83,9 @@ def _parts(project: Project, vhost: Vhost, name: str, policy: Policy) -> Iterato
         yield name if kind == kinds[0] else f"{name} ({kind})", kind, keys_for(policy, kind)
 
 
-def _exceptions(project: Project, vhost: Vhost) -> Mapping[tuple[str, str], dict[str, Any]]:
-    """Keys that one object needs on top of whichever policy matches it."""
-    extras: dict[tuple[str, str], dict[str, Any]] = {}
+def overflow_extras(project: Project, vhost: Vhost, extras: Extras) -> None:
+    """For a quorum queue, our policy would win over what its arguments ask for."""
     for name, queue in vhost.queues.items():
-        # For a quorum queue, the policy would win over what its arguments ask for.
         chosen = queue.arguments.get("x-overflow", "reject-publish")
         if chosen != "reject-publish" and project.spec.queue_type(vhost, queue) == "quorum":
-            extras["quorum", name] = {"overflow": chosen, "dead-letter-strategy": "at-most-once"}
-    return extras
+            extras["quorum", name] |= {"overflow": chosen, "dead-letter-strategy": "at-most-once"}

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployer.broker import ports
+from deployer.hosts.records import network_name
 from deployer.images.names import OFFICIAL_BASE
 from deployer.render import layout as places
 from deployer.render.layout import Balancer, Broker, Gateway, Layout
+from deployer.render.links import trusted_for_links
 from deployer.render.policies import fallback_policy
 from deployer.render.timings import TIMINGS
 from deployer.secrets import tls
@@ -92,6 +94,7 @@ class _Renderer:
         files = self._fill(templates, broker=broker, bind=bind, fallback=fallback_policy(layout.project))
         files[".erlang.cookie"] = self.state.cookie.encode()
         files |= tls.broker_files(self.spec.tls, self.state, broker.service)
+        files["link-ca.pem"] = trusted_for_links(layout)
         if self.definitions:
             files["definitions.json"] = self.definitions
         # With no balancers, the first broker takes the clients' ports itself.
@@ -125,6 +128,12 @@ class _Renderer:
 
     def gateway(self, gateway: Gateway) -> Service:
         files = self._fill({"haproxy.cfg": "gateway.cfg"}, gateway=gateway, site=self.state.sites[LOCAL])
+        if gateway.far:
+            far: dict[str, Any] = {
+                "also_on": network_name(gateway.far),
+                "labels": {"far": self.state.fars[gateway.far].id},
+            }
+            return self._service(gateway.service, "gateway", LOCAL, gateway.address, files, {}, **far)
         publish = {port.front: self.state.ports[port.name] for port in gateway.ports}
         return self._service(gateway.service, "gateway", LOCAL, gateway.address, files, publish)
 

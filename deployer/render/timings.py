@@ -13,6 +13,7 @@ class Timings:
     answer: int
     hold: int
     advert: int
+    raft_silence: int
     raft_poll: int
     peer_silence: int
     peer_setup: int
@@ -27,7 +28,8 @@ TIMINGS = {
         answer=500,
         hold=570,
         advert=150,
-        raft_poll=250,
+        raft_silence=400,
+        raft_poll=200,
         peer_silence=1000,
         peer_setup=500,
         net_tick=8000,
@@ -39,7 +41,8 @@ TIMINGS = {
         answer=2000,
         hold=1500,
         advert=1000,
-        raft_poll=2500,
+        raft_silence=3000,
+        raft_poll=1000,
         peer_silence=8000,
         peer_setup=5000,
         net_tick=20000,

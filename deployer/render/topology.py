@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from deployer.broker.definitions import Body, Definitions, flatten
-from deployer.render.policies import Built, operator_policies_of, policies_of
+from deployer.render.links import Uris, link_parameters
+from deployer.render.policies import Built, Extras, operator_policies_of, overflow_extras, policies_of
+from deployer.render.topics import with_topics
 from deployer.secrets.passwords import ALGORITHM_PREFIX, Login
 from deployer.spec.model import DEPLOYER_USER
 from deployer.spec.project import Project
@@ -13,19 +15,21 @@ from deployer.spec.topology import ALL, Routed, User, Vhost
 Export = defaultdict[str, list[Body]]
 
 
-def wanted_definitions(project: Project, logins: Mapping[str, Login]) -> Definitions:
+def wanted_definitions(project: Project, logins: Mapping[str, Login], uris: Uris) -> Definitions:
     export: Export = defaultdict(list)
     for name, vhost in project.spec.all_vhosts.items():
-        _add_vhost(export, project, name, vhost)
+        _add_vhost(export, project, name, vhost, uris)
     for name, login in logins.items():
         _add_user(export, project, name, login)
     return flatten(export)
 
 
-def vhost_definitions(project: Project, name: str, vhost: Vhost, users: tuple[str, ...] = ()) -> Definitions:
+def vhost_definitions(
+    project: Project, name: str, vhost: Vhost, users: tuple[str, ...] = (), uris: Uris | None = None
+) -> Definitions:
     """One vhost with the cluster's policies, open to `users`."""
     export: Export = defaultdict(list)
-    _add_vhost(export, project, name, vhost)
+    _add_vhost(export, project, name, vhost, uris or {})
     export["permissions"] += [{"user": user, "vhost": name} | dict(ALL) for user in (DEPLOYER_USER, *users)]
     return flatten(export)
 
@@ -34,7 +38,8 @@ def _add_user(export: Export, project: Project, name: str, login: Login) -> None
     user = project.spec.users.get(name, User())
     tags, permissions = user.tags, user.permissions
     if name in (DEPLOYER_USER, project.spec.administrator):
-        tags = [*tags, "administrator"]
+        # A redriven message keeps the user id of its first publisher.
+        tags = [*tags, "administrator", *["impersonator"] * (name == DEPLOYER_USER)]
         if "permissions" not in user.model_fields_set:
             permissions = dict.fromkeys(project.spec.all_vhosts, ALL)
     hashing = {"password_hash": login.hash, "hashing_algorithm": ALGORITHM_PREFIX + login.algorithm}
@@ -46,19 +51,24 @@ def _add_user(export: Export, project: Project, name: str, login: Login) -> None
             export["topic_permissions"].append({"user": name, "vhost": vhost, "exchange": exchange} | dict(keys))
 
 
-def _add_vhost(export: Export, project: Project, name: str, vhost: Vhost) -> None:
+def _add_vhost(export: Export, project: Project, name: str, vhost: Vhost, uris: Uris) -> None:
     spec, here = project.spec, {"vhost": name}
+    extras: Extras = defaultdict(dict)
+    vhost = with_topics(vhost, extras)
+    overflow_extras(project, vhost, extras)
+    export["parameters"] += link_parameters(project, name, vhost, uris, extras)
     metadata = {"description": vhost.description, "tags": vhost.tags}
     export["vhosts"].append({"name": name, "default_queue_type": spec.default_queue_type(vhost)} | metadata)
     if vhost.limits:
         export["parameters"].append(here | {"component": "vhost-limits", "name": "limits", "value": vhost.limits})
-    export["policies"] += [here | _policy(policy) for policy in policies_of(project, vhost)]
+    export["policies"] += [here | _policy(policy) for policy in policies_of(project, vhost, extras)]
     for policy in operator_policies_of(project, vhost):
         export["parameters"].append(
             here | {"component": "operator_policy", "name": policy.name, "value": _policy(policy)}
         )
     for title, exchange in vhost.exchanges.items():
-        _add_routed(export, "exchange", here | {"name": title}, exchange)
+        if not exchange.external:
+            _add_routed(export, "exchange", here | {"name": title}, exchange)
     for title, queue in vhost.queues.items():
         _add_routed(export, "queue", here | {"name": title, "type": spec.queue_type(vhost, queue)}, queue)
 

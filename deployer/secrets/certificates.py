@@ -13,15 +13,18 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from deployer.errors import BadInput
 from deployer.secrets.state import KeyPair, State
+from deployer.secrets.tls import is_near_expiry
 from deployer.spec.document import read_text
 from deployer.spec.model import Tls
 
-RENEW_WITHIN = timedelta(days=30)
 _CA_LIFE, _LEAF_LIFE = timedelta(days=3650), timedelta(days=825)  # the most that Apple's clients accept
 
 
-def new_authority(cluster: str) -> KeyPair:
-    return _issue(f"mqdeploy {cluster} CA {secrets.token_hex(4)}", (), None)
+def new_authority(cluster: str, before: KeyPair | None = None) -> KeyPair:
+    """The CA before it vouches for it, so that clients which trust only that one keep working."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), f"mqdeploy {cluster} CA {secrets.token_hex(4)}"
+    endorsement = _issue(name, (), before, key).cert if before else ""
+    return _issue(name, (), None, key).model_copy(update={"endorsement": endorsement})
 
 
 def ensure_certificates(cluster: str, state: State, wanted: Mapping[str, Sequence[str]]) -> None:
@@ -35,10 +38,11 @@ def ensure_certificates(cluster: str, state: State, wanted: Mapping[str, Sequenc
             have
             and _parse(have.cert).issuer == _parse(signer.cert).subject
             and set(names) <= set(names_in(have.cert))
-            and expiry(have.cert) - datetime.now(UTC) > RENEW_WITHIN
+            and not is_near_expiry(have)
         )
         if not current:
-            state.certificates[title] = _issue(title.removeprefix("user:")[:64], names, signer)
+            leaf = _issue(title.removeprefix("user:").encode()[:64].decode(errors="ignore"), names, signer)
+            state.certificates[title] = leaf.model_copy(update={"cert": leaf.cert + signer.endorsement})
 
 
 def own_certificate(tls: Tls, needed: Iterable[str]) -> KeyPair:
@@ -69,11 +73,7 @@ def own_certificate(tls: Tls, needed: Iterable[str]) -> KeyPair:
         problems.append(f"{tls.ca}: did not sign {tls.cert}; give its CA, and put intermediates in the cert file.")
     if problems:
         raise BadInput("\n".join(problems))
-    return pair
-
-
-def expiry(pem: str) -> datetime:
-    return _parse(pem).not_valid_after_utc
+    return pair.model_copy(update={"expires": int(leaf.not_valid_after_utc.timestamp())})
 
 
 def names_in(pem: str) -> list[str]:
@@ -111,13 +111,16 @@ def _general_name(name: str) -> x509.GeneralName:
         return x509.DNSName(name)
 
 
-def _issue(common_name: str, names: Sequence[str], signer: KeyPair | None) -> KeyPair:
-    """A leaf signed by `signer`, or without one a CA. A leaf with no names is for a client."""
-    key = ec.generate_private_key(ec.SECP256R1())
+def _issue(
+    common_name: str, names: Sequence[str], signer: KeyPair | None, ca_key: ec.EllipticCurvePrivateKey | None = None
+) -> KeyPair:
+    """A CA for `ca_key`, or else a leaf. A leaf with no names is for a client."""
+    key = ca_key or ec.generate_private_key(ec.SECP256R1())
     signing_key = serialization.load_pem_private_key(signer.key.encode(), None) if signer else key
     assert isinstance(signing_key, ec.EllipticCurvePrivateKey)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-    now, is_ca = datetime.now(UTC), signer is None
+    now, is_ca = datetime.now(UTC), ca_key is not None
+    end = now - timedelta(days=1) + (_CA_LIFE if is_ca else _LEAF_LIFE)
     builder = (
         x509.CertificateBuilder()
         .subject_name(subject)
@@ -125,14 +128,14 @@ def _issue(common_name: str, names: Sequence[str], signer: KeyPair | None) -> Ke
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))  # for hosts whose clocks lag
-        .not_valid_after(now - timedelta(days=1) + (_CA_LIFE if is_ca else _LEAF_LIFE))
-        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=0 if is_ca else None), critical=True)
+        .not_valid_after(end)
+        .add_extension(x509.BasicConstraints(ca=is_ca, path_length=None), critical=True)
         # Python 3.13 insists on key usage and both identifiers.
         .add_extension(x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signing_key.public_key()), critical=False)
     )
-    if signer:
+    if not is_ca:
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH] + [ExtendedKeyUsageOID.SERVER_AUTH] * bool(names)
         builder = builder.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
     if names:
@@ -141,4 +144,5 @@ def _issue(common_name: str, names: Sequence[str], signer: KeyPair | None) -> Ke
     return KeyPair(
         cert=builder.sign(signing_key, hashes.SHA256()).public_bytes(pem).decode(),
         key=key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()).decode(),
+        expires=int(end.timestamp()),
     )

@@ -9,7 +9,8 @@ from deployer.errors import BadInput
 from deployer.secrets.state import State, token
 from deployer.spec.document import read_text
 from deployer.spec.model import DEPLOYER_USER, Spec
-from deployer.spec.topology import Password, User
+from deployer.spec.password import Password
+from deployer.spec.topology import User
 
 ALGORITHM_PREFIX = "rabbit_password_hashing_"
 

@@ -55,6 +55,29 @@ class Member(Record):
 class KeyPair(Record):
     cert: str
     key: str = Field(repr=False)
+    expires: int = 0  # Unix time
+    endorsement: str = ""  # of a CA: its key, certified by the CA before it
+
+
+class Far(Record):
+    """How to reach another cluster, kept so that its absence holds up no change to this one."""
+
+    id: str
+    slot: int
+    password: str = Field(default_factory=token, repr=False)
+    addresses: list[str] = Field(default_factory=list)
+    port: int = 0
+    secure: bool = False
+    ca: str | None = None
+    server_name: str | None = None
+    on_this_engine: bool = False
+
+
+class Migration(Record):
+    """What `migrate` has taken apart."""
+
+    objects: dict[str, list[dict[str, Any]]]  # the old queues and their bindings, as exported
+    permissions: list[dict[str, Any]]
 
 
 class State(Record):
@@ -72,10 +95,12 @@ class State(Record):
     ports: dict[str, int] = Field(default_factory=dict)  # published on loopback, by protocol
     sites: dict[str, Site] = Field(default_factory=dict)
     members: dict[str, Member] = Field(default_factory=dict)  # by service name
+    fars: dict[str, Far] = Field(default_factory=dict)  # by cluster name
     formed: bool = False  # clients have been let in
     drained: list[str] = Field(default_factory=list)  # services taken out for maintenance
     khepri: bool = False  # the metadata store, for when no broker can be asked
     # Follow-up work that a kill must not lose.
+    migration: Migration | None = None
     rebalance_due: bool = False
     bindings_due: list[dict[str, Any]] = Field(default_factory=list)
 

@@ -1,5 +1,7 @@
 """The certificate files that each container gets. The CA's key is never among them."""
 
+import time
+
 from deployer.secrets.state import KeyPair, State
 from deployer.spec.document import read_text
 from deployer.spec.model import Tls
@@ -7,6 +9,10 @@ from deployer.spec.model import Tls
 # Names in State.certificates, beside one per broker for the links between them.
 SERVER = "server"
 CLIENT = "client"
+
+
+def is_near_expiry(pair: KeyPair) -> bool:
+    return pair.expires - time.time() < 30 * 86400
 
 
 def bundle(pair: KeyPair) -> bytes:

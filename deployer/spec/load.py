@@ -19,13 +19,13 @@ from deployer.spec.problems import Problem, describe, problems_of, refuse
 from deployer.spec.project import Project
 
 
-def load_project(path: Path) -> Project:
+def load_project(path: Path, *, with_fars: bool = True) -> Project:
     if not path.exists():
         raise BadInput(f"{path}: no such file; give the spec's path, or start one with `mqdeploy init`.")
-    return project_of(read_yaml(path))
+    return project_of(read_yaml(path), with_fars=with_fars)
 
 
-def project_of(document: Document) -> Project:
+def project_of(document: Document, *, with_fars: bool = True) -> Project:
     spec, problems = _validate(document)
     invalid = {part for problem in problems if not problem.unknown_key for part in problem.place[:2]}
     inventory, elsewhere = None, []
@@ -37,6 +37,12 @@ def project_of(document: Document) -> Project:
             elsewhere.append(str(error))
     if spec:
         project = Project(document.path, spec, inventory)
+        paths = {end.cluster for vhost in spec.vhosts.values() for end in vhost.ends().values() if end.cluster}
+        for path in sorted(paths) * with_fars:  # two sites may name each other
+            try:
+                project.fars[path] = load_project(path, with_fars=False)
+            except BadInput as error:
+                elsewhere.append(str(error))
         problems += [problem for rule, reads in rules.RULES if not reads & invalid for problem in rule(project)]
     if problems or elsewhere:
         raise refuse(describe(document, problems) + elsewhere)

@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from deployer.broker.queues import EXCHANGE_PLUGINS
 from deployer.broker.versions import DEFAULT, SERIES, Series, series_name, series_of
-from deployer.spec.topology import PasswordOrText, Queue, User, Vhost
+from deployer.spec.password import PasswordOrText
+from deployer.spec.topology import Queue, User, Vhost
 from deployer.spec.values import AnyCase, Duration, File, ImageName, Model, Name, Several, Size, lower, matching
 
 MAX_NODES = 15
@@ -245,6 +246,11 @@ class Spec(Model):
     def plugins(self) -> list[str]:
         types = {exchange.type for vhost in self.vhosts.values() for exchange in vhost.exchanges.values()}
         needed = {plugin for kind in types if (plugin := EXCHANGE_PLUGINS.get(kind))}
+        for vhost in self.vhosts.values():
+            needed |= {"rabbitmq_shovel", "rabbitmq_shovel_management"} if vhost.shovels else set()
+            needed |= {"rabbitmq_federation", "rabbitmq_federation_management"} if vhost.federation else set()
+            if any(it.ordered for topic in vhost.topics.values() for it in topic.subscriptions.values()):
+                needed.add("rabbitmq_consistent_hash_exchange")
         return sorted({"rabbitmq_management", "rabbitmq_prometheus", *needed, *self.rabbitmq.plugins})
 
     def default_queue_type(self, vhost: Vhost) -> str:

@@ -76,12 +76,14 @@ def refuse(messages: list[str]) -> BadInput:
 def _keys_at(model: type[BaseModel], place: Place) -> list[str]:
     """The keys of the model at `place`. Parts that are no field are the names and indexes in between."""
     names_to_skip = 0
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
     for part in place:
         if names_to_skip:
             names_to_skip -= 1
-        elif part in model.model_fields:
-            model, names_to_skip = _model_in(model.model_fields[str(part)].annotation) or (model, 0)
-    return list(model.model_fields)
+        elif part in fields and (inner := _model_in(fields[str(part)].annotation)):
+            fields = {field.alias or name: field for name, field in inner[0].model_fields.items()}
+            names_to_skip = inner[1]
+    return list(fields)
 
 
 def _model_in(annotation: Any, depth: int = 0) -> tuple[type[BaseModel], int] | None:

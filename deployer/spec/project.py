@@ -1,6 +1,6 @@
 """A spec with its inventory, and the numbers that follow from the two."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from deployer.spec.inventory import Inventory
@@ -14,6 +14,7 @@ class Project:
     path: Path
     spec: Spec
     inventory: Inventory | None = None
+    fars: "dict[Path, Project]" = field(default_factory=dict)  # the clusters that links lead to
     notices: tuple[str, ...] = ()
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 
 from deployer.broker import queues
 from deployer.spec.document import Place
+from deployer.spec.links import Upstream
 from deployer.spec.model import DEPLOYER_USER, Spec
 from deployer.spec.problems import Problem, suggestion
 from deployer.spec.project import Project
@@ -26,6 +27,7 @@ def check(project: Project) -> Iterator[Problem]:
         if name.startswith("mqdeploy-"):
             yield Problem(("vhosts", name), "names that start with mqdeploy- are for scratch vhosts; choose another")
         yield from _VhostCheck(spec, vhost, ("vhosts", name)).problems()
+        yield from _links(project, name, vhost)
 
 
 def winners(policies: Mapping[str, Policy], kind: str, name: str) -> list[str]:
@@ -66,10 +68,40 @@ def _users(spec: Spec) -> Iterator[Problem]:
                 yield Problem(("users", name, key, vhost), f"no such vhost; {remedy}")
 
 
+def _links(project: Project, name: str, vhost: Vhost) -> Iterator[Problem]:
+    for where, end in vhost.ends().items():
+        place, far = ("vhosts", name, *where), project.fars.get(end.cluster) if end.cluster else None
+        if far and far.name == project.name:
+            yield Problem((*place, "cluster"), "that spec has this cluster's name; give each cluster its own")
+        if far and project.inventory and not far.inventory:
+            yield Problem((*place, "cluster"), "hosts can't reach a local engine's cluster; declare the link there")
+        if far and far.spec.tls and far.spec.tls.client_certificates == "required":
+            yield Problem((*place, "cluster"), "links show no client certificate; make them optional there")
+        home = far.spec if far else None if end.cluster or end.uri else project.spec
+        if home and (end.vhost or name) not in home.all_vhosts:
+            yield Problem(place, f"{home.name} has no vhost {end.vhost or name}; declare it there, or set vhost")
+            continue
+        # A shovel's objects are at its ends; an upstream's are named here.
+        owner = vhost if isinstance(end, Upstream) else home.all_vhosts[end.vhost or name] if home and not far else None
+        for key in ("queue", "exchange", "queues", "exchanges") * bool(owner):
+            assert owner
+            named = getattr(end, key, None) or []
+            known = (
+                set(owner.queues)
+                if key.startswith("q")
+                else {*owner.exchanges, *owner.topics, *queues.BUILT_IN_EXCHANGES}
+            )
+            for title in [named] if isinstance(named, str) else named:
+                if title not in known and title.partition(":")[0] not in owner.topics:
+                    yield Problem(
+                        (*place, key), f"{title} is not declared; {suggestion(title, known, 'declare it in the vhost')}"
+                    )
+
+
 class _VhostCheck:
     def __init__(self, spec: Spec, vhost: Vhost, place: Place) -> None:
         self.spec, self.vhost, self.place = spec, vhost, place
-        self.exchanges = queues.BUILT_IN_EXCHANGES | vhost.exchanges.keys()
+        self.exchanges = queues.BUILT_IN_EXCHANGES | vhost.exchanges.keys() | vhost.topics.keys()
         self.suggestions = 0
 
     def problems(self) -> Iterator[Problem]:
@@ -86,6 +118,9 @@ class _VhostCheck:
                 continue
             yield from self._queue(queue, kind, place)
             yield from self._routed(name, queue, kind, place)
+        for name in self.vhost.topics:
+            if name in self.vhost.exchanges or name.startswith("amq."):
+                yield Problem((*self.place, "topics", name), "an exchange has this name; rename one of the two")
         for section in ("policies", "operator_policies"):
             for name, policy in getattr(self.vhost, section).items():
                 yield from self._policy(name, policy, section)
@@ -103,6 +138,8 @@ class _VhostCheck:
     def _routed(self, name: str, item: Routed, kind: str, place: Place) -> Iterator[Problem]:
         if name.startswith("amq."):
             yield Problem(place, "the broker keeps names that start with amq.; choose another, or bind to it as it is")
+        if ":" in name and name.partition(":")[0] in self.vhost.topics:
+            yield Problem(place, "such names belong to the topic before the colon; choose another")
         yield from self._targets(item.arguments, (*place, "arguments"))
         for index, binding in enumerate(item.bindings):
             yield from self._exchange(binding.exchange, (*place, "bindings", index, "exchange"))

@@ -1,12 +1,15 @@
 """The models of everything inside the broker."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from deployer.broker.queues import NUMBER_KEYS
-from deployer.spec.values import AnyCase, File, Free, Model, Name, Pattern, Several, ShortText
+from deployer.spec.links import FarEnd, Shovel, Upstream
+from deployer.spec.password import PasswordOrText
+from deployer.spec.topics import Topic, TopicName
+from deployer.spec.values import AnyCase, Free, Model, Name, Pattern, Several, ShortText
 
 QueueType = AnyCase[Literal["quorum", "classic", "stream"]]
 
@@ -31,39 +34,6 @@ def _typed(values: dict[str, Any]) -> dict[str, Any]:
 
 
 Arguments = Annotated[dict[ShortText, Free], AfterValidator(_typed)]
-
-
-class Password(Model):
-    """One source for a password."""
-
-    value: str | None = Field(None, min_length=1, repr=False)
-    """The password itself; `password: TEXT` is short for this."""
-    env: str | None = None
-    """An environment variable that holds it."""
-    file: File | None = None
-    """A file that holds it; a final line break is not part of it."""
-    hash: str | None = Field(None, repr=False)
-    """A RabbitMQ password hash."""
-    hash_file: File | None = None
-    """A file that holds such a hash."""
-    algorithm: AnyCase[Literal["sha256", "sha512", "md5"]] = "sha256"
-    """How the hash was made."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if len(self.model_fields_set - {"algorithm"}) != 1:
-            raise ValueError("give exactly one of value, env, file, hash and hash_file")
-        return self
-
-    @property
-    def is_hash(self) -> bool:
-        return self.hash is not None or self.hash_file is not None
-
-
-PasswordOrText = Annotated[
-    Password,
-    BeforeValidator(lambda v: {"value": v} if isinstance(v, str) else v, json_schema_input_type=str | int | Password),
-]
 
 
 class Permission(Model):
@@ -143,6 +113,8 @@ class Exchange(Routed):
     """direct, fanout, topic, headers, or a plugin's type such as x-consistent-hash."""
     internal: bool = False
     """Whether only other exchanges may publish to it."""
+    external: bool = False
+    """Something else declares it. It may be referred to, and is neither created nor compared."""
 
 
 class Queue(Routed):
@@ -186,3 +158,16 @@ class Vhost(Model):
     """By name."""
     operator_policies: dict[Name, Policy] = Field(default_factory=dict)
     """Caps that apply on top of the policies, by name."""
+    topics: dict[TopicName, Topic] = Field(default_factory=dict)
+    """By name."""
+    shovels: dict[Name, Shovel] = Field(default_factory=dict)
+    """By name."""
+    federation: dict[Name, Upstream] = Field(default_factory=dict)
+    """The upstreams, by name."""
+
+    def ends(self) -> dict[tuple[str, ...], FarEnd]:
+        """The ends of all links, by their place in the vhost."""
+        ends: dict[tuple[str, ...], FarEnd] = {("federation", name): it for name, it in self.federation.items()}
+        for name, shovel in self.shovels.items():
+            ends |= {("shovels", name, "from"): shovel.source, ("shovels", name, "to"): shovel.destination}
+        return ends

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
 from deployer.spec.document import natural
+from deployer.topic_names import MILLISECONDS
 
 T = TypeVar("T")
 
@@ -39,7 +40,6 @@ def _measure(value: Any, units: dict[str, int], example: str) -> int:
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmgt", 1) for suffix in ("", "b", "i", "ib")
 }
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "min": 60_000, "h": 3_600_000, "d": 86_400_000}
 
 
 def size(value: Any) -> int:
@@ -48,12 +48,7 @@ def size(value: Any) -> int:
 
 def duration(value: Any) -> int:
     """In milliseconds."""
-    return _measure(value, _MILLISECONDS, "500ms, 10s, 5m, 2h or 7d")
-
-
-def short_duration(milliseconds: int) -> str:
-    unit = next(unit for unit in ("d", "h", "m", "s", "ms") if milliseconds % _MILLISECONDS[unit] == 0)
-    return f"{milliseconds // _MILLISECONDS[unit]}{unit}"
+    return _measure(value, MILLISECONDS | {"min": 60_000}, "500ms, 10s, 5m, 2h or 7d")
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
