@@ -51,7 +51,7 @@ def delayed(session, milliseconds, jitter):
             hub = ["vde_switch", "--hub", "--tap", near, "--sock", socket]
             wire = ["wirefilter", "-v", f"{socket}:tap://{far}", "-d", f"{milliseconds / 2}+{jitter / 2}"]
             for argv, tap in ((hub, near), (wire, far)):
-                process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
+                process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
                 undo.callback(process.wait)
                 undo.callback(process.kill)
                 carrier = Path(f"/sys/class/net/{tap}/carrier")

@@ -91,6 +91,20 @@ class Cluster:
         with Session(self.project) as session, session.locked(" ".join(["drill", *names])):
             return drill(session, names, max_outage, duration, seed)
 
+    def backup(self, path: str | PathLike[str]) -> None:
+        """Save the definitions, secrets and CA. Messages are not in it."""
+        from deployer.transfer.backup import backup
+
+        with Session(self.project) as session:
+            backup(session.read(), Path(path))
+
+    def restore(self, path: str | PathLike[str]) -> list[str]:
+        """Bring up the cluster, which must be new or empty, with a backup's contents. Returns notes."""
+        from deployer.transfer.backup import restore
+
+        with Session(self.project) as session, session.locked("restore"):
+            return restore(session, Path(path))
+
     def down(self, *, destroy: bool = False) -> None:
         """Stop the cluster. With `destroy`, its messages and secrets go too."""
         from deployer.converge.down import down

@@ -3,6 +3,7 @@
 import click
 
 from deployer.cli.options import (
+    DEFAULT_SPEC,
     allow_option,
     ask,
     command_for,
@@ -72,4 +73,19 @@ def down(spec: str, destroy: bool, yes: bool) -> None:
     )
 
 
-COMMANDS = (plan, up, down)
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[SPEC] -- COMMAND...")
+def run(words: tuple[str, ...]) -> int:
+    """Run a command against the cluster, with AMQP_URL set, and return its exit code.
+
+    A cluster that this brings up is removed afterwards, whatever happens. One that was there before never is.
+    """
+    from deployer.cli.running import run_against
+
+    before, command = (words[: words.index("--")], words[words.index("--") + 1 :]) if "--" in words[:2] else ((), words)
+    if not command:
+        raise click.UsageError("Give a command after --.")
+    return run_against(load(before[0] if before else DEFAULT_SPEC), list(command))
+
+
+COMMANDS = (plan, up, down, run)

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from deployer.cli import deploy, look, prove, specs
+from deployer.cli import deploy, look, maintain, messages, prove, specs, transfer
 from deployer.errors import Failure
 
 
@@ -21,7 +21,7 @@ def cli() -> None:
     """
 
 
-for module in (specs, deploy, look, prove):
+for module in (specs, deploy, look, prove, transfer, maintain, messages):
     for command in module.COMMANDS:
         cli.add_command(command)
 

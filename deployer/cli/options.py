@@ -65,3 +65,14 @@ def command_for(name: str, spec: str) -> str:
     import shlex
 
     return f"mqdeploy {name}" + (f" {shlex.quote(spec)}" if spec != DEFAULT_SPEC else "")
+
+
+def seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
+    from deployer.spec.values import duration
+
+    try:
+        return duration(value if value[-1:].isalpha() else f"{value}s") / 1000
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None

@@ -2,7 +2,7 @@
 
 import click
 
-from deployer.cli.options import ask, json_option, junit_option, load, spec_argument, writable, yes_option
+from deployer.cli.options import ask, json_option, junit_option, load, seconds, spec_argument, writable, yes_option
 from deployer.proof.drill.names import DEFAULT_SET, NEED_CONSENT, SCENARIOS
 
 
@@ -31,17 +31,6 @@ def smoke(spec: str, as_json: bool, junit: str | None) -> int:
     return 0 if result.passed else 1
 
 
-def _seconds(context: click.Context, parameter: click.Parameter, value: str | None) -> float | None:
-    if value is None:
-        return None
-    from deployer.spec.values import duration
-
-    try:
-        return duration(value if value[-1:].isalpha() else f"{value}s") / 1000
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @click.command()
 @spec_argument
 @click.option(
@@ -52,8 +41,8 @@ def _seconds(context: click.Context, parameter: click.Parameter, value: str | No
     metavar="NAME",
     help=f"Repeat for several: {', '.join(SCENARIOS)}. By default the first {len(DEFAULT_SET)}.",
 )
-@click.option("--max-outage", callback=_seconds, metavar="SECONDS", help="Fail if any client's gap is longer.")
-@click.option("--duration", callback=_seconds, default="5m", show_default=True, help="How long chaos runs.")
+@click.option("--max-outage", callback=seconds, metavar="SECONDS", help="Fail if any client's gap is longer.")
+@click.option("--duration", callback=seconds, default="5m", show_default=True, help="How long chaos runs.")
 @click.option("--seed", type=int, help="Repeat a run of chaos; by default a random one, which is printed.")
 @click.option("--allow", multiple=True, type=click.Choice(NEED_CONSENT), help="Consent to it on remote hosts.")
 @click.option("--report", type=click.Path(dir_okay=False), help="Write a web page with a timeline per scenario.")

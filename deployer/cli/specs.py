@@ -70,8 +70,9 @@ def schema(inventory: bool, as_json: bool) -> None:
 @click.command()
 @spec_argument
 @click.option("-o", "--out", "--output", default="rendered", show_default=True, type=click.Path(file_okay=False))
+@click.option("--live", is_flag=True, help="Ask the hosts, and use the running cluster's secrets.")
 @json_option
-def render(spec: str, out: str, as_json: bool) -> None:
+def render(spec: str, out: str, live: bool, as_json: bool) -> None:
     """Write the files, ready for plain Compose. They hold secrets."""
     from pathlib import Path
 
@@ -79,7 +80,7 @@ def render(spec: str, out: str, as_json: bool) -> None:
     from deployer.converge.export import render_to
     from deployer.spec.load import load_project
 
-    paths = [str(path) for path in render_to(load_project(Path(spec)), Path(out))]
+    paths = [str(path) for path in render_to(load_project(Path(spec)), Path(out), live=live)]
     if as_json:
         output.as_json({"files": paths})
     else:

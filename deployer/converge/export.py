@@ -14,15 +14,19 @@ from deployer.converge.session import Session
 from deployer.errors import BadInput, Unreachable
 from deployer.images import supply
 from deployer.render.layout import Layout
+from deployer.render.monitoring import monitoring_files
 from deployer.render.services import DEFINITION, compose_file, render_services
 from deployer.secrets.state import FOLDER, Site, State, newest_state
 from deployer.spec.project import Project
 
 
-def render_to(project: Project, folder: Path) -> list[Path]:
-    """The secrets are the live local cluster's, else those of the last rendering in `folder`, else new."""
+def render_to(project: Project, folder: Path, *, live: bool = False) -> list[Path]:
+    """The secrets are the running cluster's, else those of the last rendering in `folder`, else new.
+
+    Hosts are asked only with `live`; a local engine always is, if it answers.
+    """
     earlier = {f"{FOLDER}/{path.name}": path.read_bytes() for path in folder.glob(f"{FOLDER}/state-*.json")}
-    layout = _layout(project, newest_state([earlier]) or State())
+    layout = _layout(project, newest_state([earlier]) or State(), live)
     definitions = json.dumps(as_export(wanted_for(layout).definitions.items()), indent=1).encode()
     services = render_services(layout, definitions).values()
     files = layout.state.as_file()
@@ -32,6 +36,7 @@ def render_to(project: Project, folder: Path) -> list[Path]:
         files[prefix + COMPOSE_FILE] = compose_file(layout, [service.definition for service in own], standalone=True)
         for service in own:
             files |= in_folder(prefix + service.name, {k: v for k, v in service.files.items() if k != DEFINITION})
+    files |= in_folder("monitoring", monitoring_files(layout))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -40,7 +45,10 @@ def render_to(project: Project, folder: Path) -> list[Path]:
     return [folder / name for name in sorted(files)]
 
 
-def _layout(project: Project, state: State) -> Layout:
+def _layout(project: Project, state: State, live: bool) -> Layout:
+    if live:
+        with Session(project) as session:
+            return prepare(session.read().require_deployed(), for_real=False).layout
     if not project.inventory:
         with contextlib.suppress(Unreachable), Session(project) as session:
             if not session.read().deployed:

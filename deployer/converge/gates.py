@@ -20,7 +20,8 @@ def await_expendable(session: Session, broker: Broker, *, ignore_alarms: bool = 
 
 
 def _obstacles(session: Session, broker: Broker, ignore_alarms: bool) -> list[str]:
-    brokers = list(dict.fromkeys([broker, *session.layout.brokers]))
+    layout = session.layout
+    brokers = [broker, *(it for it in layout.brokers if it != broker and not layout.is_drained(it.service))]
     views = each(lambda it: node_view(session, it), brokers)
     found = [
         f"{it.service} is {view.condition}"

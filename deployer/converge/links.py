@@ -13,7 +13,6 @@ from deployer.converge.topology import put_all
 from deployer.errors import Failure
 from deployer.plan.observed import Seen
 from deployer.plan.steps import Step
-from deployer.render.layout import Broker
 from deployer.render.links import grants_for, link_user
 from deployer.secrets import tls
 from deployer.secrets.state import Far
@@ -83,8 +82,8 @@ def grant(run: Run, step: Step) -> None:
         put_all(apis, needed)
 
 
-def link_states(session: Session, broker: Broker) -> list[dict[str, Any]]:
-    vhosts, api = session.project.spec.vhosts, session.api(broker)
+def link_states(session: Session, api: Management) -> list[dict[str, Any]]:
+    vhosts = session.project.spec.vhosts
 
     def reported(path: str, declared: bool) -> list[dict[str, Any]]:
         with contextlib.suppress(Failure):  # its plugin may not be on yet
@@ -114,5 +113,5 @@ def _link(kind: str, vhost: str, name: str, states: list[Any], expected: int) ->
 def await_running(session: Session, seen: Seen) -> None:
     """Give new links a moment. One that stays down is the far end's trouble, and only a notice here."""
     if len(session.state.fars) == len({far.name for far in session.project.fars.values()}):
-        broker = serving_brokers(session, seen)[0]
-        until_clear(lambda: [it["name"] for it in link_states(session, broker) if not it["running"]], 10)
+        api = session.api(serving_brokers(session, seen)[0])
+        until_clear(lambda: [it["name"] for it in link_states(session, api) if not it["running"]], 10)

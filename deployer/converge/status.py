@@ -89,7 +89,7 @@ def status_of(session: Session, seen: Seen | None = None) -> Status:
     urls = {port.name: _url(session, port.name) for port in layout.client_ports if _published(session, port.name)}
     links, subscriptions = [], []
     for broker in serving_brokers(session, seen)[:1]:
-        links, subscriptions = link_states(session, broker), backlogs(session, broker)
+        links, subscriptions = link_states(session, session.api(broker)), backlogs(session, broker)
     notices += [
         f"The {it['kind']} {it['name']} in {it['vhost']} is {it['state']}." for it in links if not it["running"]
     ]

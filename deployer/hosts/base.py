@@ -37,6 +37,11 @@ class Shell(ABC):
     ) -> Result:
         """Run a command whatever its exit code. With `sink`, both output streams go there as they come."""
 
+    @abstractmethod
+    def spawn(self, argv: Sequence[str]) -> AbstractContextManager[Callable[[], str]]:
+        """Run a command beside the block, which can read its lines. It outlives this process, but its input ends when
+        either does; the block then waits for it."""
+
     def run(self, argv: Sequence[str], stdin: bytes = b"", timeout: float = 60) -> Result:
         result = self.attempt(argv, stdin, timeout)
         if result.code:
@@ -72,11 +77,6 @@ class Host(Shell):
     @abstractmethod
     def lock(self, holder: str) -> AbstractContextManager[None]:
         """Keep other runs out. The lock ends with the process that holds it."""
-
-    @abstractmethod
-    def spawn(self, argv: Sequence[str]) -> AbstractContextManager[Callable[[], str]]:
-        """Run a command beside the block, which can read its lines. It outlives this process, but its input ends when
-        either does; the block then waits for it."""
 
     @abstractmethod
     def reach(self, address: str, port: int, published: int | None) -> Address:

@@ -65,6 +65,19 @@ class LocalShell(Shell):
             raise Unreachable(f"{self.name}: `{brief(argv)}` hung for {timeout:.0f} s; check the Docker engine.")
         return Result(process.returncode, out, err.decode(errors="replace"))
 
+    @contextlib.contextmanager
+    def spawn(self, argv: Sequence[str]) -> Iterator[Callable[[], str]]:
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True, start_new_session=True
+        ) as process:
+            assert process.stdin and process.stdout
+            try:
+                yield process.stdout.readline
+            finally:
+                process.stdin.close()
+                process.wait()
+
 
 class LocalHost(LocalShell, Host):
     directory = "/"
@@ -141,19 +154,6 @@ class LocalHost(LocalShell, Host):
             finally:
                 self.close()
                 self._inherited = ()
-
-    @contextlib.contextmanager
-    def spawn(self, argv: Sequence[str]) -> Iterator[Callable[[], str]]:
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
-            argv, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True, start_new_session=True
-        ) as process:
-            assert process.stdin and process.stdout
-            try:
-                yield process.stdout.readline
-            finally:
-                process.stdin.close()
-                process.wait()
 
     def reach(self, address: str, port: int, published: int | None) -> Address:
         return ("127.0.0.1", published) if published else (address, port)

@@ -60,8 +60,8 @@ def scratch_vhost(
 
 def _remove(session: Session, name: str) -> list[str]:
     try:
-        session.look_at_containers()
         live_apis(session)[0].delete("vhosts/{}", name)
     except Failure as error:
+        session.look_at_containers()  # a restarted broker has other ports
         return [str(error)]
     return []

@@ -12,11 +12,12 @@ from deployer.broker.management import Http, Management
 from deployer.converge.observe import live_apis
 from deployer.converge.session import Session
 from deployer.errors import BadInput, Failure
+from deployer.proof import links, topics
 from deployer.proof.junit import Case, junit
 from deployer.proof.patterns import PATTERNS
 from deployer.proof.scratch import Scratch, scratch_vhost
 from deployer.secrets.passwords import generated_users, login_of
-from deployer.spec.topology import User
+from deployer.spec.topology import User, Vhost
 from deployer.waiting import each
 
 Trial = tuple[str, Callable[[], object]]
@@ -52,12 +53,18 @@ def smoke(session: Session) -> SmokeResult:
     skipped: list[str] = []
     if checks[0].passed:
         try:
-            with scratch_vhost(session, "smoke") as scratch:
+            behaviours = topics.copies(session.project.spec)
+            contents = Vhost.model_construct(
+                topics={name: it for own in behaviours.values() for name, it in own.items()}
+            )
+            with scratch_vhost(session, "smoke", contents) as scratch:
                 # Alone, so that the balancer's round robin takes it from node to node.
                 checks.append(_run(("every-node", partial(_every_node, scratch))))
                 trials: list[Trial] = [
                     (it.__name__.replace("_", "-"), partial(_pattern, scratch, it)) for it in PATTERNS
                 ]
+                trials += [(name, partial(topics.prove, scratch.target, name, own)) for name, own in behaviours.items()]
+                trials += [(str(link), partial(links.prove, session, link)) for link in links.links_of(session)]
                 checks += each(_run, [*trials, *_pages(session), *_logins(session, skipped)], limit=16)
         except Failure as error:
             checks.append(Check("scratch-vhost", False, str(error), 0))

@@ -40,6 +40,15 @@ def winners(policies: Mapping[str, Policy], kind: str, name: str) -> list[str]:
     return [title for title, priority in matching.items() if priority == max(matching.values())]
 
 
+def twins(policies: Mapping[str, Policy]) -> Iterator[list[str]]:
+    """Pairs that tie for whatever they match."""
+    seen: dict[tuple[str, int, str], str] = {}
+    for name, policy in policies.items():
+        slots = [(policy.pattern, policy.priority, kind) for kind in queues.APPLY_TO if keys_for(policy, kind)]
+        for other in {seen.setdefault(slot, name) for slot in slots} - {name}:
+            yield [other, name]
+
+
 def keys_for(policy: Policy, kind: str) -> dict[str, Any]:
     """The part of a policy that this kind of object can take. A plugin's keys are passed on."""
     if kind not in queues.kinds_of(policy.apply_to):
@@ -124,6 +133,10 @@ class _VhostCheck:
         for section in ("policies", "operator_policies"):
             for name, policy in getattr(self.vhost, section).items():
                 yield from self._policy(name, policy, section)
+            for first, second in twins(getattr(self.vhost, section)):
+                yield Problem(
+                    (*self.place, section, second), f"ties with {first}; merge the two, or give one a higher priority"
+                )
 
     def _exchange(self, name: Any, place: Place) -> Iterator[Problem]:
         if name and name not in self.exchanges:
@@ -172,7 +185,3 @@ class _VhostCheck:
                     yield Problem(where, f"not a policy key; {close or 'remove it, or list the plugin that adds it'}")
             elif not any(key in queues.POLICY_KEYS[kind] for kind in kinds):
                 yield Problem(where, f"does nothing for {policy.apply_to}; remove it or change apply_to")
-        for other_name, other in getattr(self.vhost, section).items():
-            twin = (other.pattern, other.priority) == (policy.pattern, policy.priority) and other_name < name
-            if twin and any(keys_for(policy, kind) and keys_for(other, kind) for kind in kinds):
-                yield Problem(place, f"ties with {other_name}; merge the two, or give one a higher priority")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from deployer.errors import Failure
-from deployer.hosts.base import Host
+from deployer.hosts.base import Shell
 from deployer.hosts.records import CLUSTER_LABEL
 
 EXPIRY = 180
@@ -28,7 +28,7 @@ wait $reader; kill $timer 2>/dev/null
 class Fault:
     """Three scripts for a host's shell."""
 
-    host: Host
+    host: Shell
     inject: str
     heal: str
     evidence: str  # succeeds only if the fault is in effect
@@ -54,27 +54,27 @@ def injected(faults: Sequence[Fault], expiry: int = EXPIRY) -> Iterator[None]:
         yield
 
 
-def _signalled(host: Host, containers: Sequence[str], verb: str, undo: str, status: str) -> Fault:
+def _signalled(host: Shell, containers: Sequence[str], verb: str, undo: str, status: str) -> Fault:
     names = shlex.join(containers)
     heal = "; ".join(f"docker {undo} {shlex.quote(name)}" for name in containers)  # one may need the one before
     evidence = f"[ \"$(docker inspect -f '{{{{.State.Status}}}}' {names} | sort -u)\" = {status} ]"
     return Fault(host, f"docker {verb} {names}", heal, evidence)
 
 
-def kill(host: Host, *containers: str) -> Fault:
+def kill(host: Shell, *containers: str) -> Fault:
     return _signalled(host, containers, "kill", "start", "exited")
 
 
-def stop(host: Host, container: str) -> Fault:
+def stop(host: Shell, container: str) -> Fault:
     return _signalled(host, [container], "stop -t 120", "start", "exited")
 
 
-def freeze(host: Host, container: str) -> Fault:
+def freeze(host: Shell, container: str) -> Fault:
     return _signalled(host, [container], "pause", "unpause", "paused")
 
 
 def silence(
-    host: Host, toolbox: str, cluster: str, network: str, matches: Sequence[str], vip: str | None = None
+    host: Shell, toolbox: str, cluster: str, network: str, matches: Sequence[str], vip: str | None = None
 ) -> Fault:
     """Drop the packets that match, without a word, in a container's or the host's `network`."""
     table = re.sub(r"\W", "_", f"mqdeploy_{cluster}")

@@ -16,6 +16,7 @@ from deployer.converge.session import Session
 from deployer.converge.status import status_of
 from deployer.errors import BadInput, Failure
 from deployer.plan import health
+from deployer.proof import links
 from deployer.proof.drill.faults import injected
 from deployer.proof.drill.history import History
 from deployer.proof.drill.judge import judge
@@ -28,6 +29,7 @@ from deployer.waiting import each, telling, until_clear
 
 log = logging.getLogger("mqdeploy")
 CALM = 1.5  # of steady traffic: before a fault, after the failover and after the healing
+LINK_CUT = 15  # past the links' heartbeats, so that they must reconnect
 PATIENCE = 150  # past two missed heartbeats, which is the slowest way for a client to notice
 
 
@@ -56,24 +58,44 @@ def drill(
 
 def _run(scratch: Scratch, name: str, queue: str, duration: float, seed: int) -> History:
     stage = Stage(scratch.session)
+    if name == "cut-link":
+        return _cut_link(stage)
     if name == "host-loss":  # the worst case is a leader beside the VIP
         _declare_beside(scratch, stage, queue)
     first = stage.blow(name, scratch.name, _declared(scratch, queue)) if name != "chaos" else None
     with loaded(scratch, queue, first) as load:
         if first:
-            strike(scratch, load, first)
+            strike(scratch.session, scratch.name, load, first)
         else:
             chance = random.Random(seed)
             choices = [it for it in SINGLE_FAULTS if not unfit(scratch.session.project, it)]
             while load.now() < duration and not load.history.doubts:
                 blow = stage.blow(chance.choice(choices), scratch.name, queue)
-                strike(scratch, load, blow, chance.uniform(CALM, 3 * CALM))
+                strike(scratch.session, scratch.name, load, blow, chance.uniform(CALM, 3 * CALM))
     return load.history
 
 
-def _declared(scratch: Scratch, queue: str) -> str:
+def _cut_link(stage: Stage) -> History:
+    """Publishers at one site and consumers at the other, on a copy of the first link that leads to another spec."""
+    session = stage.session
+    link = next(link for link in links.links_of(session) if link.end.cluster)
+    with links.copy_of(session, link, "drill") as copy, Load(links.NAME) as load:
+        blow = stage.cut_from(session.layout.way_to(copy.far))
+        source, target = client_target(copy.source), client_target(copy.target)
+        load.start(place(copy.source, source), place(copy.target, target), target, (source, links.NAME, ""))
+        if stalled := settle(load, PATIENCE):
+            raise Failure(f"Even with no fault, {', '.join(stalled)} got nothing through the {link}.")
+        strike(session, None, load, blow, LINK_CUT)
+        # The buffer is the link's own, so only time can tell that nothing more will come.
+        finish(load, lambda: load.now() > load.history.end + 60 and _is_empty(copy.target, links.NAME))
+    return load.history
+
+
+def _declared(scratch: Scratch, queue: str, arguments: dict[str, str] | None = None) -> str:
     scratch.session.look_at_containers()
-    live_apis(scratch.session)[0].call("PUT", "queues/{}/{}", scratch.name, queue, body={"durable": True})
+    live_apis(scratch.session)[0].call(
+        "PUT", "queues/{}/{}", scratch.name, queue, body={"durable": True, "arguments": arguments or {}}
+    )
     return queue
 
 
@@ -128,12 +150,14 @@ def place(scratch: Scratch, target: amqp.Target) -> list[amqp.Connection]:
 
 
 @contextlib.contextmanager
-def loaded(scratch: Scratch, queue: str, blow: Blow | None = None) -> Iterator[Load]:
+def loaded(
+    scratch: Scratch, queue: str, blow: Blow | None = None, arguments: dict[str, str] | None = None
+) -> Iterator[Load]:
     """Clients on every broker for as long as the block runs. Afterwards the queue is drained."""
-    _declared(scratch, queue)
+    _declared(scratch, queue, arguments)
     scratch = replace(scratch, api=live_apis(scratch.session)[0])
     target = client_target(scratch, blow)
-    with Load(queue) as load:
+    with Load(queue, arguments) as load:
         load.start(place(scratch, target), place(scratch, target), target)
         if stalled := settle(load, PATIENCE):
             raise Failure(f"Even with no fault, {', '.join(stalled)} got nothing through; see `mqdeploy status`.")
@@ -161,8 +185,8 @@ def settle(load: Load, patience: float, calm: float = CALM) -> list[str]:
     return until_clear(lambda: stalled(flowing + calm), max(deadline - flowing, 2 * calm))
 
 
-def strike(scratch: Scratch, load: Load, blow: Blow, hold: float = CALM) -> None:
-    session, doubts, wall = scratch.session, load.history.doubts, time.time() - load.now()
+def strike(session: Session, vhost: str | None, load: Load, blow: Blow, hold: float = CALM) -> None:
+    doubts, wall = load.history.doubts, time.time() - load.now()
     began = load.now()
     with injected(blow.faults):
         load.note("fault", blow.text)
@@ -171,10 +195,10 @@ def strike(scratch: Scratch, load: Load, blow: Blow, hold: float = CALM) -> None
             time.sleep(hold)
         elif stalled := settle(load, PATIENCE, hold):
             doubts.append(f"{', '.join(stalled)} had not recovered after {PATIENCE} s")
-        if not all(each(lambda fault: fault.took_effect(), blow.faults)):
+        if not (any if blow.one_suffices else all)(each(lambda fault: fault.took_effect(), blow.faults)):
             doubts.append(f"the fault did not take effect ({blow.text})")
         load.note("heal", "healed")
-    if problems := await_whole(session, scratch.name):
+    if problems := await_whole(session, vhost):
         doubts.append(f"the cluster did not become whole again: {problems[0]}")
         return
     load.note("whole", "redundancy whole")

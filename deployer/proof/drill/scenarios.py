@@ -24,12 +24,15 @@ class Blow:
     text: str
     faults: list[Fault]
     survivable: bool = True  # clients should be served again before it is healed
+    one_suffices: bool = False  # a link runs on one broker, so only its fault sees traffic
 
 
 def unfit(project: Project, scenario: str) -> str | None:
     """Why this cluster can't run the scenario."""
     if scenario in ("kill-haproxy", "isolate-balancer") and not project.balancer_hosts:
         return "there is no balancer"
+    if scenario == "cut-link" and not project.fars:
+        return "no shovel or federation leads to another cluster's spec"
     if scenario in ("kill-follower", "partition") and project.nodes < 2:
         return "there is only one broker"
     return None
@@ -107,10 +110,10 @@ class Stage:
         parts += [self.isolate_balancer(it).faults[0].then(faults.kill(host, *theirs)) for it in near]
         return Blow(f"lost {' and '.join([broker.service, *(it.name for it in near)])}", parts, survivable)
 
-    def cut_from(self, address: str) -> Blow:
-        matches = [f"ip daddr {address}", f"ip saddr {address}"]
+    def cut_from(self, addresses: list[str]) -> Blow:
+        matches = [f"ip {end} {{ {', '.join(addresses)} }}" for end in ("daddr", "saddr")]
         cuts = [self._silence(broker.host, broker.container, matches) for broker in self.session.layout.brokers]
-        return Blow(f"cut the brokers off from {address}", cuts, survivable=False)
+        return Blow("cut the two sites apart", cuts, survivable=False, one_suffices=True)
 
     @property
     def _vip_can_move(self) -> bool:
@@ -149,10 +152,10 @@ class Stage:
 
     def _silence(self, host: str, container: str, matches: list[str], vip: str | None = None) -> Fault:
         network = f"container:{container}" if self.session.layout.local else "host"
-        return faults.silence(self.session.hosts[host], self._toolbox, self.session.project.name, network, matches, vip)
+        return faults.silence(self.session.hosts[host], self.toolbox, self.session.project.name, network, matches, vip)
 
     @cached_property
-    def _toolbox(self) -> str:
+    def toolbox(self) -> str:
         def ensure(host: str) -> None:
             if not self.session.dockers[host].image(names.KEEPALIVED):
                 supply.fetch(self.session.project, self.session.dockers[host], names.KEEPALIVED)

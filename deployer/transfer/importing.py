@@ -1,0 +1,59 @@
+"""Writes a converted export as a spec, with its secrets in private files beside it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from deployer.errors import BadInput
+from deployer.spec.document import Plain, natural, parse_yaml
+from deployer.spec.load import project_of
+from deployer.spec.starter import name_for, write_new
+from deployer.transfer.convert import convert
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        """Quoted wherever it could be taken for something else, by us or by any other reader."""
+        odd = natural(Plain(text)) != text or not text.isprintable()
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if odd else None)
+
+    def represent_number(self, number: float) -> yaml.Node:
+        return self.represent_scalar("tag:yaml.org,2002:float", f"{number:f}" if "e" in repr(number) else repr(number))
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(float, _Dumper.represent_number)
+
+
+def import_spec(export: dict[str, Any], path: Path, name: str | None, vhost: str | None) -> list[str]:
+    """Returns notes on all that was changed or left out."""
+    folder = f"{path.stem}-secrets"
+    try:
+        result = convert(export, name or name_for(path), folder, vhost)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        what = f"an object lacks its {error}" if isinstance(error, KeyError) else "a section has the wrong shape"
+        raise BadInput(f"These are not definitions as RabbitMQ exports them: {what}; export them again.") from None
+    text = yaml.dump(
+        result.spec, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118
+    )
+    if result.secrets and (path.parent / folder).exists():
+        raise BadInput(f"{path.parent / folder}: it exists already, and was left alone; give the spec another path.")
+    write_new(path, text)
+    if result.secrets:
+        (path.parent / folder).mkdir(mode=0o700)
+        for file, secret in (result.secrets | {f"{folder}/.gitignore": "*"}).items():
+            with open(
+                path.parent / file, "x", encoding="utf-8", opener=lambda to, flags: os.open(to, flags, 0o600)
+            ) as out:
+                out.write(f"{secret}\n")
+        result.notes.append(f"Passwords, hashes and URIs are in {path.parent / folder}, which git ignores.")
+    try:
+        project_of(parse_yaml(text, path))
+    except BadInput as error:
+        raise BadInput(f"{path} was written, but needs your hand:\n{error}") from None
+    return result.notes

@@ -1,0 +1,6 @@
+# Where edge.yaml's shovel delivers.
+name: core
+vhosts:
+  shop:
+    queues:
+      orders:

@@ -1,0 +1,89 @@
+"""The rendered files, judged by the programs that read them."""
+
+
+import pika
+import pytest
+import yaml
+
+from deployer.hosts.docker import Docker
+from deployer.hosts.local import LocalShell
+from deployer.images import names
+from tests.lab import MQDEPLOY, ROOT, Lab, docker, eventually, sh
+
+EXAMPLES = sorted((ROOT / "inventories").glob("*/*.yaml"))
+
+
+def compose(folder, *args):
+    return sh(*Docker(LocalShell()).compose_command, "-f", folder / "docker-compose.yml", *args)
+
+
+@pytest.mark.parametrize(
+    "example", [it for it in EXAMPLES if it.name != "hosts.yaml"], ids=lambda it: f"{it.parent.name}/{it.stem}"
+)
+def test_each_example_renders_files_that_their_programs_accept(example, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "p")
+    sh(MQDEPLOY, "render", example, "--out", tmp_path)
+    compose(next(tmp_path.glob("**/docker-compose.yml")).parent, "config", "--quiet")
+    for config in list(tmp_path.glob("**/haproxy-*/haproxy.cfg"))[:1]:
+        mount = f"--volume={config.parent}:/mqdeploy:ro"
+        said = sh(
+            "docker",
+            "run",
+            "--rm",
+            "--network=none",
+            "--user=0",
+            mount,
+            names.BUILT_HAPROXY,
+            "haproxy",
+            "-c",
+            "-f",
+            "/mqdeploy/haproxy.cfg",
+        ).said
+        assert "WARNING" not in said
+    for config in list(tmp_path.glob("**/keepalived.conf"))[:1]:
+        text = config.read_text()
+        assert "unicast_peer" in text
+        config.write_text(text.replace(text.split("interface ")[1].split()[0], "lo"))  # the test looks for it
+        docker(
+            "run",
+            "--rm",
+            "--network=none",
+            f"--volume={config.parent}:/mqdeploy:ro",
+            names.KEEPALIVED,
+            "keepalived",
+            "--config-test",
+            "-f",
+            "/mqdeploy/keepalived.conf",
+        )
+
+
+def test_the_files_run_with_plain_compose(tmp_path):
+    with Lab(tmp_path, vhosts={"/": {"queues": {"orders": None}}}) as lab:
+        lab.cli("render", "--out", out := tmp_path / "out")
+        cookie = (out / "rabbit-1/.erlang.cookie").read_text()
+        lab.cli("render", "--out", out)
+        assert (out / "rabbit-2/.erlang.cookie").read_text() == cookie
+        assert not [path for path in out.rglob("*") if path.is_file() and path.stat().st_mode & 0o077]
+        state = yaml.safe_load(next((out / "state").iterdir()).read_text())
+        compose(out, "-p", lab.name, "up", "-d")
+
+        def has_the_queue():
+            try:
+                url = f"amqp://admin:{state['passwords']['admin']}@127.0.0.1:{state['ports']['amqp']}/%2F"
+                with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+                    return connection.channel().queue_declare("orders", passive=True)
+            except pika.exceptions.AMQPError:
+                return False
+
+        eventually(has_the_queue, 90)
+        assert "secrets are on none of its hosts" in lab.cli("up", code=1).stderr
+
+
+def test_built_images_keep_the_official_contract():
+    broker = names.built_rabbitmq("4.2")
+    assert docker("run", "--rm", broker, "id", "rabbitmq").startswith("uid=999(rabbitmq) gid=999")
+    assert "loopback_users.guest = false" in docker(
+        "run", "--rm", broker, "cat", "/etc/rabbitmq/conf.d/10-defaults.conf"
+    )
+    assert docker("run", "--rm", names.BUILT_HAPROXY, "id").startswith("uid=99(haproxy) gid=99")
+    assert docker("inspect", "-f", "{{.Config.StopSignal}}", names.BUILT_HAPROXY) == "SIGUSR1"
