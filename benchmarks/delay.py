@@ -2,12 +2,16 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks.common import run
 from deployer.waiting import until_clear
+
+NAMESPACE = "mqdeploy-delay"
 
 
 def _host_side(container):
@@ -24,41 +28,32 @@ def delayed(session, milliseconds, jitter):
     names = [it.container for it in layout.brokers] + [layout.container(it.keepalived) for it in layout.balancers]
     with contextlib.ExitStack() as undo:
         folder = Path(undo.enter_context(tempfile.TemporaryDirectory()))
+        # The detours get a namespace of their own, where Docker's firewall doesn't see them.
+        run("ip", "netns", "add", NAMESPACE)
+        undo.callback(run, "ip", "netns", "delete", NAMESPACE)
         for number, container in enumerate(names):
             veth, bridge = _host_side(container)
-            near, far, detour, socket = f"mqdnear{number}", f"mqdfar{number}", f"mqdbr{number}", folder / str(number)
-            run("ip", "link", "add", detour, "up", "type", "bridge")
-            undo.callback(run, "ip", "link", "delete", detour)
-            # Docker's firewall sees bridged packets too.
-            rule = ["FORWARD", "-i", detour, "-o", detour, "-j", "ACCEPT"]
-            run("iptables", "-I", *rule)
-            undo.callback(run, "iptables", "-D", *rule)
-            # A bridge takes the lowest address among its ports, and the containers have cached the old one.
-            for tap, master in ((near, detour), (far, bridge)):
+            near, far, detour, socket = f"mqdnear{number}", f"mqdfar{number}", f"detour{number}", folder / str(number)
+            for tap in (near, far):
                 run("ip", "tuntap", "add", tap, "mode", "tap")
-                undo.callback(run, "ip", "link", "delete", tap)
-                run(
-                    "ip",
-                    "link",
-                    "set",
-                    tap,
-                    "address",
-                    f"fe:ff:ff:ff:0{int(tap == far)}:0{number}",
-                    "master",
-                    master,
-                    "up",
-                )
+            undo.callback(run, "ip", "link", "delete", far)
+            run("ip", "link", "set", far, "master", bridge, "up")
             hub = ["vde_switch", "--hub", "--tap", near, "--sock", socket]
             wire = ["wirefilter", "-v", f"{socket}:tap://{far}", "-d", f"{milliseconds / 2}+{jitter / 2}"]
             for argv, tap in ((hub, near), (wire, far)):
-                process = subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+                run("ip", "link", "set", tap, "up")
+                quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                process = subprocess.Popen(argv, stdin=subprocess.PIPE, **quiet)
                 undo.callback(process.wait)
                 undo.callback(process.kill)
-                carrier = Path(f"/sys/class/net/{tap}/carrier")
-                assert not until_clear(
-                    lambda path=carrier, ctl=socket / "ctl": ["down"] * (path.read_text() != "1\n" or not ctl.exists()),
-                    5,
-                )
-            run("ip", "link", "set", veth, "master", detour)
-            undo.callback(run, "ip", "link", "set", veth, "master", bridge)
+                assert not until_clear(partial(_not_attached, tap, socket), 5)
+            inside = f"ip -n {NAMESPACE} link"
+            run("sh", "-ec", f"{inside} add {detour} up type bridge; ip link set {near} netns {NAMESPACE}")
+            run("sh", "-ec", f"{inside} set {near} master {detour} up")
+            run("sh", "-ec", f"ip link set {veth} netns {NAMESPACE}; {inside} set {veth} master {detour} up")
+            undo.callback(run, "sh", "-ec", f"{inside} set {veth} netns {os.getpid()}; ip link set {veth} master {bridge} up")
         yield
+
+
+def _not_attached(tap, socket):
+    return ["down"] * (Path(f"/sys/class/net/{tap}/carrier").read_text() != "1\n" or not (socket / "ctl").exists())

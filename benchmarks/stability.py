@@ -16,7 +16,7 @@ from benchmarks.delay import delayed
 from deployer.broker import amqp
 from deployer.client import Publisher
 from deployer.proof.drill.judge import judge
-from deployer.proof.drill.runner import client_target, loaded
+from deployer.proof.drill.runner import await_whole, client_target, loaded
 from deployer.proof.scratch import scratch_vhost
 from deployer.waiting import each
 
@@ -67,6 +67,12 @@ def watch(name, scratch, seconds, strain):
         f"{signs['rabbitmq']} elections or lost peers, {found.reconnects} dropped clients, {found.lost} lost",
         flush=True,
     )
+
+
+def watch_delayed(name, scratch, seconds, milliseconds, jitter):
+    with delayed(scratch.session, milliseconds, jitter):
+        assert not await_whole(scratch.session)  # rewiring is a real cut
+        watch(name, scratch, seconds, contextlib.nullcontext())
 
 
 @contextlib.contextmanager
@@ -149,10 +155,10 @@ def main():
         flood = processes(3, _FLOOD, cluster.credentials(vhost=scratch.name).amqp_url, options.others)
         watch("saturating publishers", scratch, options.others, flood)
         watch("memory alarm", scratch, options.others, memory_alarm(session))
-        watch("delay 20 ms +- 10", scratch, options.others, delayed(session, 20, 10))
         cost_of_checks(session)
+        watch_delayed("delay 20 ms +- 10", scratch, options.others, 20, 10)
     with deployed(failover="relaxed") as (_, session), scratch_vhost(session, "drill") as scratch:
-        watch("relaxed, delay 100 ms +- 50", scratch, options.others, delayed(session, 100, 50))
+        watch_delayed("relaxed, delay 100 ms +- 50", scratch, options.others, 100, 50)
 
 
 if __name__ == "__main__":

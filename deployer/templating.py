@@ -1,6 +1,5 @@
 """Fills the templates, and quotes values for each target format."""
 
-import json
 import shlex
 from functools import cache
 from pathlib import Path
@@ -14,7 +13,9 @@ _PACKAGE = Path(__file__).parent
 
 def compose_text(value: object) -> str:
     """A YAML string in which Compose finds no variable."""
-    return json.dumps(str(value), ensure_ascii=False).replace("$", "$$")
+    import yaml
+
+    return yaml.dump(str(value), default_style='"', width=1 << 30).strip().replace("$", "$$")
 
 
 def conf_text(value: str) -> str:

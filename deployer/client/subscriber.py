@@ -185,8 +185,11 @@ class Subscriber:
             time.sleep(RECONNECT_AFTER)
 
     def _connect(self) -> None:
+        if not self._queues:
+            # On a connection of its own, as pika raises a closed channel's error once more later.
+            with pika.BlockingConnection(self._parameters) as self._connection:
+                self._queues = self._find_queues()
         self._connection = pika.BlockingConnection(self._parameters)
-        self._queues = self._queues or self._find_queues()
         self._channel = self._connection.channel()
         self._channel.basic_qos(prefetch_count=self._prefetch)
         for shard, source in enumerate(self._queues):

@@ -1,4 +1,4 @@
-# For the Vagrantfile's three hosts: `vagrant up && vagrant ssh-config > .vagrant/ssh-config`, then see docs/hosts.md.
+# For the three hosts of the Vagrantfile; docs/hosts.md has the steps.
 name: vagrant
 inventory: hosts.yaml
 rabbitmq:

@@ -78,7 +78,8 @@ def test_an_installed_copy_serves_a_user_who_is_only_in_the_docker_group(source)
             for it in ("/usr/bin/python3", sys.executable)
             if sh(it, "-c", "import tomllib", code=None).returncode == 0
         )
-        sh(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--target", folder / "lib", package)
+        sh(python, "-m", "venv", "--without-pip", folder / "venv", umask=0o022)
+        sh(sys.executable, "-m", "pip", "--python", folder / "venv", "install", "--quiet", package, umask=0o022)
         (home := folder / "home").mkdir()
         user = {}
         if os.getuid() == 0:
@@ -87,9 +88,9 @@ def test_an_installed_copy_serves_a_user_who_is_only_in_the_docker_group(source)
         options = {
             "cwd": home,
             "umask": 0o077,
-            "env": {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(home), "PYTHONPATH": str(folder / "lib")},
+            "env": {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": str(home)},
         } | user
-        mqdeploy, name = [python, "-m", "deployer"], f"t{os.urandom(3).hex()}"
+        mqdeploy, name = [folder / "venv/bin/mqdeploy"], f"t{os.urandom(3).hex()}"
         sh(*mqdeploy, "init", "--name", name, **options)
         (home / "cluster.yaml").write_text((home / "cluster.yaml").read_text().replace("# nodes: 3", "nodes: 1"))
         owner = f"docker exec {name}-rabbit-1 stat -c '%U %a' /var/lib/rabbitmq/.erlang.cookie"

@@ -49,7 +49,7 @@ def test_a_setting_rolls_through_even_if_mqdeploy_is_killed(lab):
     assert [step["impact"] for step in steps if step["action"] == "roll"] == ["restart"] * 3
     with lab.under_load():
         second = lab.container("rabbit-2")
-        lab.kill("up", at="Roll rabbit-2", then=lambda: "maintenance mode" in docker("logs", second, code=None).lower())
+        lab.kill("up", at="Roll rabbit-2", then=lambda: "(drain) mode" in docker("logs", second, code=None))
         lab.up()
     assert not set(before.splitlines()) & set(lab.started().splitlines())
     for node in ("rabbit-1", "rabbit-2", "rabbit-3"):

@@ -1,6 +1,5 @@
 """The rendered files, judged by the programs that read them."""
 
-
 import pika
 import pytest
 import yaml

@@ -75,8 +75,12 @@ class Load:
         confirmed = {it.message for it in self.history.publishes[:] if it.confirmed is not None}
         return len(confirmed - {it.message for it in self.history.receipts[:]})
 
+    def interrupt(self, names: Sequence[str]) -> None:
+        for name in names:
+            amqp.sever(self._connections.get(name))
+
     def stop_publishing(self) -> None:
-        self.history.end = self.now()
+        self.history.end = self.history.end or self.now()
         self._enough.set()
         self._join(self.history.publishers, 2)
 
@@ -85,7 +89,7 @@ class Load:
         for name in names:
             self._threads[name].join(max(deadline - time.monotonic(), 0))
             if self._threads[name].is_alive():
-                amqp.sever(self._connections.get(name))
+                self.interrupt([name])
                 self._threads[name].join(0.2)
 
     def _spawn(

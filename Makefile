@@ -1,0 +1,56 @@
+PYTHON ?= python3
+SPEC ?= inventories/local/cluster.yaml
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: up down test test-long lint bench docs hosts hosts-down
+
+up: .venv/installed
+	@sh scripts/install-tools.sh images
+	@$(BIN)/mqdeploy up $(SPEC)
+
+down: .venv/installed
+	@$(BIN)/mqdeploy down $(SPEC)
+
+test: lint
+	@sh scripts/install-tools.sh images tests
+	$(BIN)/pytest
+
+# The version matrix, larger clusters and chaos.
+test-long: .venv/installed-dev
+	@sh scripts/install-tools.sh images tests long
+	$(BIN)/pytest -m long
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench` runs them all; `make bench ONLY=failover` one.
+ONLY ?= deploy topology client hosts failover stability
+bench: .venv/installed-dev
+	@sh scripts/install-tools.sh images benchmarks
+	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 3.13
+	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done
+
+docs: .venv/installed-dev
+	$(BIN)/python scripts/reference.py
+
+hosts: .venv/installed
+	@sh scripts/install-tools.sh images
+	@$(BIN)/python -m tests.hosts.fleet up
+
+hosts-down: .venv/installed
+	@$(BIN)/python -m tests.hosts.fleet down
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/installed
