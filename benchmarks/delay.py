@@ -51,7 +51,9 @@ def delayed(session, milliseconds, jitter):
             run("sh", "-ec", f"{inside} add {detour} up type bridge; ip link set {near} netns {NAMESPACE}")
             run("sh", "-ec", f"{inside} set {near} master {detour} up")
             run("sh", "-ec", f"ip link set {veth} netns {NAMESPACE}; {inside} set {veth} master {detour} up")
-            undo.callback(run, "sh", "-ec", f"{inside} set {veth} netns {os.getpid()}; ip link set {veth} master {bridge} up")
+            undo.callback(
+                run, "sh", "-ec", f"{inside} set {veth} netns {os.getpid()}; ip link set {veth} master {bridge} up"
+            )
         yield
 
 

@@ -49,8 +49,14 @@ def models():
             inner = _models_in(field.annotation)
             queue += [it for it in dict.fromkeys(inner) if it not in queue]
             extras = [f"See [{it.__name__}](#{it.__name__.lower()})." for it in inner[:1]]
-            extras += [f"Choices: {', '.join(f'`{it}`' for it in choices)}."] if (choices := _choices(field.annotation)) else []
-            lines.append(f"| `{field.alias or name}` | {_default(name, field)} | {' '.join([field.description, *extras])} |")
+            extras += (
+                [f"Choices: {', '.join(f'`{it}`' for it in choices)}."]
+                if (choices := _choices(field.annotation))
+                else []
+            )
+            lines.append(
+                f"| `{field.alias or name}` | {_default(name, field)} | {' '.join([field.description, *extras])} |"
+            )
         lines.append("")
     return "\n".join(lines)
 

@@ -28,7 +28,8 @@ for module in (specs, deploy, look, prove, transfer, maintain, messages):
 
 def main() -> None:
     # A CI job that is cancelled gets the same cleaning up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     gc.set_threshold(100_000)  # loading builds many objects and no garbage
     try:
         sys.exit(cli.main(standalone_mode=False))

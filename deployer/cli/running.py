@@ -27,6 +27,10 @@ def run_against(cluster: Cluster, command: list[str]) -> int:
             session.require_all_hosts()
             # Decided under the lock, so that of two runs only one takes the cluster for its own.
             if not session.deployed and not any(docker.ours("volume") for docker in session.dockers.values()):
+                if cluster.project.takes_from_elsewhere:
+                    raise Failure(
+                        "Refused: the spec's links would move real messages into a cluster that is then destroyed."
+                    )
                 afterwards.enter_context(_destroying(cluster))
             up(session)
         if failed := [check for check in cluster.smoke().checks if not check.passed]:

@@ -18,6 +18,9 @@ class Filter:
         """An outcome replaces the handler's."""
         return None
 
+    def settled(self, message: Message, outcome: Outcome) -> None:
+        """Hears the outcome that all filters have left standing."""
+
 
 class DropDuplicates(Filter):
     """Skips the ids that this process has accepted lately."""
@@ -29,7 +32,7 @@ class DropDuplicates(Filter):
     def before(self, message: Message) -> Outcome | None:
         return ACCEPT if message.id in self._seen else None
 
-    def after(self, message: Message, outcome: Outcome) -> None:
+    def settled(self, message: Message, outcome: Outcome) -> None:
         if outcome is ACCEPT and message.id:
             with self._lock:
                 self._seen[message.id] = None

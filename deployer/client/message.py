@@ -4,6 +4,7 @@ import copy
 import enum
 import json
 import os
+import re
 import ssl
 from dataclasses import dataclass, field
 from typing import Any
@@ -79,4 +80,5 @@ def is_final(error: BaseException) -> bool:
 
 
 def _node_is_down(error: BaseException) -> bool:
-    return any(words in str(error) for words in ("is down", "timeout", "timed out"))
+    words = re.sub(r"(queue|exchange|vhost|user) '.*?'", "", str(error))  # a name may hold anything
+    return bool(re.search("is down|due to timeout|timed out", words))

@@ -39,9 +39,8 @@ class Outbox:
 
     def relay(self, publisher: Publisher) -> int:
         """Publish and delete the committed rows, between transactions. After a crash, some go again with their ids."""
-        if getattr(self._connection, "in_transaction", False) is True:
-            raise ClientError("The connection is in a transaction; commit or roll back before relaying.")
-        self._connection.rollback()  # where the driver can't tell: rows that aren't committed must not be seen
+        if self._in_transaction():
+            raise ClientError("The connection may be in a transaction; end that, or relay on a connection of its own.")
         cursor, count = self._connection.cursor(), 0
         while True:
             cursor.execute(f"SELECT added, id, topic, message FROM {_TABLE} ORDER BY added LIMIT 1000")
@@ -58,3 +57,12 @@ class Outbox:
             if not rows:
                 return count
             count += len(rows)
+
+    def _in_transaction(self) -> bool:
+        """DB-API has no word for it, so each driver has its own."""
+        connection = self._connection
+        if hasattr(connection, "in_transaction"):
+            return bool(connection.in_transaction)
+        if hasattr(getattr(connection, "info", None), "transaction_status"):
+            return bool(connection.info.transaction_status)
+        return bool(connection.server_status & 1) if hasattr(connection, "server_status") else self._last > 0

@@ -145,7 +145,10 @@ class Subscriber:
 
     def _handle(self, message: Message, handler: Handler) -> Outcome:
         try:
-            return self._screen(message) or self._review(message, Outcome(handler(message) or ACCEPT))
+            if outcome := self._screen(message):
+                return outcome
+            result = handler(message)
+            return self._review(message, ACCEPT if result is None else Outcome(result))  # False is no ACCEPT
         except Exception:
             log.exception("Handling message %s of %s failed", message.id, self._name)
             return RETRY
@@ -163,6 +166,8 @@ class Subscriber:
     def _review(self, message: Message, outcome: Outcome) -> Outcome:
         for screen in reversed(self._filters):
             outcome = screen.after(message, outcome) or outcome
+        for screen in self._filters:
+            screen.settled(message, outcome)
         return outcome
 
     # In the thread that owns the connection
@@ -265,6 +270,7 @@ class Subscriber:
             with self._connection.channel() as channel:
                 channel.confirm_delivery()
                 delivery.properties.user_id = None  # the broker would take it for our own claim
+                delivery.properties.expiration = None
                 channel.basic_publish(
                     name(self._name, "failed"), DEAD_KEY, delivery.message.body, delivery.properties, True
                 )

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from deployer.broker.management import Rejected, mask
 from deployer.converge import containers
 from deployer.converge.session import Session
-from deployer.errors import Failure
+from deployer.errors import Failure, Unreachable
 from deployer.plan.changes import needs_new_container, needs_new_files
 from deployer.plan.observed import Seen
 from deployer.plan.steps import Wanted
@@ -30,33 +30,47 @@ class BootFailed(Failure):
 def boot(session: Session, wanted: Wanted, seen: Seen, names: Sequence[str], extra: Sequence[Service] = ()) -> None:
     """Start brokers together, as each may wait for the others, and `extra` services with them."""
     brokers = [session.broker(name) for name in names]
-    renew = [wanted.services[it.service] for it in brokers if _takes_new_files(session, wanted, seen, it)]
-    before = {service.name: session.views[service.host].folder(service.name) for service in renew}
+    outdated = [wanted.services[it.service] for it in brokers if _is_outdated(session, wanted, seen, it)]
+    # One that runs may only be slow to answer. Once it does, it gets a rolling restart, with its gate.
+    renew = [it for it in outdated if not (session.state.formed and _may_be_serving(seen, it))]
     containers.remove(session, [service.name for service in (*extra, *renew)])
     if renew or extra:
         containers.store(session, [*renew, *extra])
     each(lambda broker: _wake(session, seen, broker), brokers)
-    missing = {it.service: it.host for it in brokers if it.service not in session.views[it.host].containers}
-    containers.create(session, missing | {service.name: service.host for service in extra})
     try:
-        await_serving(session, brokers)
+        start_and_await(session, brokers, extra)
     except BootFailed as error:
-        raise roll_back(session, error, before) from None
+        if error.broker.service not in {it.name for it in outdated} - {it.name for it in renew}:
+            raise roll_back(session, error, brokers) from None
+        containers.stop(session, error.broker.service)  # the next plan gives it the spec's files
+        session.look_at_containers(error.broker.host)
 
 
-def _takes_new_files(session: Session, wanted: Wanted, seen: Seen, broker: Broker) -> bool:
+def start_and_await(session: Session, brokers: Sequence[Broker], extra: Sequence[Service] = ()) -> None:
+    missing = [it for it in brokers if it.service not in session.views[it.host].containers]
+    try:
+        containers.create(session, {it.service: it.host for it in missing} | {it.name: it.host for it in extra})
+    except Failure as error:
+        if isinstance(error, Unreachable) or extra or not missing:
+            raise
+        raise BootFailed(missing[0], str(error)) from None
+    await_serving(session, brokers)
+
+
+def _may_be_serving(seen: Seen, service: Service) -> bool:
+    container = seen.container(service.host, service.name)
+    return container is not None and container.running and seen.nodes[service.name].condition == "starting"
+
+
+def _is_outdated(session: Session, wanted: Wanted, seen: Seen, broker: Broker) -> bool:
     """A leaving broker starts as it was. So does one that is due for an upgrade, whose checks need it running."""
     service, member = wanted.services.get(broker.service), session.state.members.get(broker.service)
     if not service:
         return False
-    stored = session.views[broker.host].folder(broker.service)
-    if session.state.formed and member and not member.left and DEFINITION in stored:
-        labels = json.loads(stored[DEFINITION])["labels"]
-        if (
-            member.version != service.definition["labels"]["version"]
-            and labels["trust"] == service.definition["labels"]["trust"]
-        ):
-            return False
+    has_files = DEFINITION in session.views[broker.host].folder(broker.service)
+    upgrading = member and not member.left and member.version != service.definition["labels"]["version"]
+    if session.state.formed and has_files and upgrading:
+        return False
     return needs_new_container(service, seen) or needs_new_files(service, seen)
 
 
@@ -72,31 +86,27 @@ def _wake(session: Session, seen: Seen, broker: Broker) -> None:
         session.ctl(broker, "rabbitmqctl", "start_app", timeout=BOOT_PATIENCE)
 
 
-def roll_back(session: Session, error: BootFailed, before: dict[str, dict[str, bytes]]) -> Failure:
-    """Give brokers their old files again, where those are known to be safe for the data."""
-    broker, old = error.broker, before.get(error.broker.service, {})
-    containers.stop(session, broker.service)  # or it would restart for ever
-    current = session.views[broker.host].folder(broker.service)
-    if (
-        not session.state.formed
-        or DEFINITION not in old
-        or all(old.get(name) == data for name, data in current.items())
-    ):
+def roll_back(session: Session, error: BootFailed, brokers: Sequence[Broker]) -> Failure:
+    """Give brokers the files that they last served with, where those are safe for the data."""
+    session.look_at_containers(*(it.host for it in brokers))
+    if error.broker.service in session.views[error.broker.host].containers:
+        containers.stop(session, error.broker.service)  # or it would restart for ever
+    before = {it: files for it in brokers if (files := containers.last_good(session, it.host, it.service))}
+    if error.broker not in before:
         return error
-    version, newest = json.loads(old[DEFINITION])["labels"]["version"], session.state.members[broker.service].version
-    if version != newest:
-        return Failure(
-            f"{error}\nIt stays stopped: RabbitMQ {newest} may have opened its data, and {version} must never start on "
-            "that. The other brokers were left as they are. Correct the spec and run up again."
-        )
-    log.info("Giving %s its old configuration back", ", ".join(before))
-    brokers = [session.broker(name) for name, files in before.items() if DEFINITION in files]
-    containers.remove(session, [it.service for it in brokers])
-    for it in brokers:
-        files = containers.in_folder(it.service, before[it.service])
-        session.write(it.host, containers.with_compose_file(session, it.host, files))
-    containers.create(session, {it.service: it.host for it in brokers})
-    await_serving(session, brokers)
+    for broker, files in before.items():
+        old, newest = json.loads(files[DEFINITION])["labels"]["version"], session.state.members[broker.service].version
+        if old != newest:
+            return Failure(
+                f"{error}\nIt stays stopped: RabbitMQ {newest} may have opened its data, and {old} must never start "
+                "on that. The other brokers were left as they are. Correct the spec and run up again."
+            )
+    log.info("Giving %s the old configuration back", ", ".join(it.service for it in before))
+    containers.remove(session, [it.service for it in before])
+    for broker, files in before.items():
+        restored = containers.in_folder(broker.service, files | {containers.LAST_GOOD: b""})
+        session.write(broker.host, containers.with_compose_file(session, broker.host, restored))
+    start_and_await(session, brokers)
     return Failure(
         f"{error}\nIt runs with its old configuration again, and the change stopped there. Correct the spec."
     )

@@ -7,7 +7,7 @@ import ssl
 
 from deployer.broker.management import Rejected
 from deployer.converge import containers, data
-from deployer.converge.boot import BootFailed, await_serving, boot, roll_back
+from deployer.converge.boot import BootFailed, boot, roll_back, start_and_await
 from deployer.converge.gates import await_expendable
 from deployer.converge.observe import healthy_backends, list_queues, live_apis, observe, serving_brokers
 from deployer.converge.run import Run
@@ -37,6 +37,8 @@ def admit(run: Run, step: Step) -> None:
     if found and (found := until_clear(lambda: list(broker_problems(session.layout, observe(session))), 15)):
         raise Failure("The brokers did not form one cluster, so no client was let in:\n" + "\n".join(found))
     session.state.formed = True
+    for member in session.state.members.values():
+        member.joined = True
     session.state.khepri = "khepri_db" not in seen.disabled_flags
     session.save()
 
@@ -89,25 +91,23 @@ def _install(session: Session, broker: Broker) -> None:
 
 
 def roll(run: Run, step: Step) -> None:
-    session, service = run.session, run.wanted.services[step.target]
-    broker, before = session.broker(service.name), session.views[service.host].folder(service.name)
+    session, broker = run.session, run.session.broker(step.target)
     await_expendable(session, broker, ignore_alarms=any(view.alarms for view in run.seen.nodes.values()))
     if len(session.layout.brokers) > 1:
         take_out(session, broker)
-    containers.remove(session, [service.name])
-    session.state.rebalance_due = True
-    containers.store(session, [service])
-    containers.create(session, {service.name: service.host})
+    containers.remove(session, [broker.service])
+    containers.store(session, [run.wanted.services[broker.service]], proven=True)
     try:
-        await_serving(session, [broker])
+        start_and_await(session, [broker])
     except BootFailed as error:
-        raise roll_back(session, error, {service.name: before}) from None
+        raise roll_back(session, error, [broker]) from None
     _await_balancers(session, broker, present=True)
 
 
 def take_out(session: Session, broker: Broker) -> None:
     """Draining fails the balancers' check, moves the leaders and then sends the clients away."""
     session.ctl(broker, "rabbitmq-upgrade", "drain", timeout=600)
+    session.drop_connections()  # a drained broker still answers on those
     _await_balancers(session, broker, present=False)
 
 
@@ -152,10 +152,24 @@ def join(run: Run, step: Step) -> None:
         data.set_aside(session, broker)
     session.state.rebalance_due = True
     boot(session, run.wanted, run.seen, [broker.service])
+    session.state.members[broker.service].joined = True
+
+
+def start_over(run: Run, step: Step) -> None:
+    """Before any client has been let in, it is simpler to form the cluster afresh than to shrink it."""
+    session, layout = run.session, run.session.layout
+    brokers = [broker for broker in layout.brokers + layout.leaving if broker.service in session.state.members]
+    for broker in (it for it in brokers if it.host in session.reachable):
+        containers.discard(session, broker.host, broker.service)
+        data.set_aside(session, broker)
+    session.state.members.clear()
+    session.save()
 
 
 def _forget(run: Run, broker: Broker) -> None:
-    peer = next(it for it in serving_brokers(run.session, run.seen) if it in run.session.layout.brokers)
+    others = [it for it in serving_brokers(run.session, run.seen) if it != broker]
+    if not (peer := min(others, key=lambda it: it not in run.session.layout.brokers, default=None)):
+        raise Failure(f"No other broker serves, so the cluster can't forget {broker.service}; see `mqdeploy status`.")
     run.session.ctl(peer, "rabbitmqctl", "forget_cluster_node", broker.node, timeout=600)
 
 
@@ -163,19 +177,12 @@ def retire(run: Run, step: Step) -> None:
     session, broker = run.session, run.session.broker(step.target)
     condition = run.seen.nodes[broker.service].condition
     if broker.node in run.seen.members:
-        api = live_apis(session)[0]
-        run.seen.queues = list_queues(api)
-        alone = only_copies(run.seen, broker.node)
-        if alone and "delete-queue" not in run.allow:
-            raise Failure(
-                f"{broker.service} now holds the only copy of {some(alone)}; run up again to see the choices."
-            )
         if condition == "serving":
             await_expendable(session, broker)
-            for queue in alone:
-                api.delete("queues/{}/{}", queue.vhost, queue.name)
+            _part_with_only_copies(run, broker)
             _give_up_replicas(run, broker)
             take_out(session, broker)
+        _part_with_only_copies(run, broker)  # again, now that no new queue can land on it
         if condition in ("serving", "drained"):
             # Its VM stays up: a cluster of two can't agree to forget a member without it.
             session.ctl(broker, "rabbitmqctl", "stop_app", timeout=600)
@@ -188,6 +195,17 @@ def retire(run: Run, step: Step) -> None:
     session.state.drained = [name for name in session.state.drained if name != broker.service]
     session.state.rebalance_due = True
     session.save()
+
+
+def _part_with_only_copies(run: Run, broker: Broker) -> None:
+    api = live_apis(run.session)[0]
+    run.seen.queues = list_queues(api)
+    alone = only_copies(run.seen, broker.node)
+    if alone and "delete-queue" not in run.allow:
+        raise Failure(f"{broker.service} now holds the only copy of {some(alone)}; run up again to see the choices.")
+    for queue in alone:
+        if queue.online:  # else it goes when its broker is forgotten
+            api.delete("queues/{}/{}", queue.vhost, queue.name)
 
 
 def _give_up_replicas(run: Run, broker: Broker) -> None:
@@ -252,7 +270,7 @@ def rebalance(run: Run, step: Step) -> None:
     if not run.session.project.spec.mirrored:
         live_apis(run.session)[0].call("POST", "rebalance/queues", body={})
     run.session.state.rebalance_due = False
-    run.session.save()
+    run.session.save(containers.forget_last_good(run.session))
 
 
 def enable_flag(run: Run, step: Step) -> None:

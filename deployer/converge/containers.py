@@ -6,13 +6,15 @@ from typing import Any
 
 from deployer.broker.versions import numbers
 from deployer.converge.session import Session
-from deployer.hosts.base import Files
+from deployer.hosts.base import Files, pack, unpack
 from deployer.render.services import APPLIED, DEFINITION, Service, compose_file
 from deployer.secrets.state import Member
 from deployer.waiting import each
 
 # For operators: what plain Compose needs in order to run this host's part.
 COMPOSE_FILE = "docker-compose.yml"
+# In a broker's folder while a change is unproven, so that a later run can take it back too.
+LAST_GOOD = "last-good.tar"
 
 
 def in_folder(service: str, files: Files) -> dict[str, bytes]:
@@ -23,18 +25,43 @@ def host_of(session: Session, service: str) -> str:
     return next(name for name, view in session.views.items() if service in view.containers)
 
 
-def store(session: Session, services: Sequence[Service]) -> None:
-    """Write the files of services that are about to be created. The state goes first, so no kill can lose it."""
+def store(session: Session, services: Sequence[Service], *, proven: bool = False) -> None:
+    """Write the files of services that are about to be created, and with them the state.
+
+    `proven` says that the files which they replace are known to work.
+    """
+    state = session.state
     files: dict[str, dict[str, bytes]] = {}
     for service in services:
-        files.setdefault(service.host, {}).update(in_folder(service.name, service.files | {APPLIED: service.stamp}))
+        own, old = service.files | {APPLIED: service.stamp}, session.views[service.host].folder(service.name)
         if service.role == "rabbitmq":
-            known = session.state.members.get(service.name)
-            versions = [service.definition["labels"]["version"], *([known.version] if known and not known.left else [])]
-            data_dir = service.definition["data_dir"]
-            member = Member(host=service.host, version=max(versions, key=numbers), data_dir=data_dir)
-            session.state.members[service.name] = member
+            known = state.members.get(service.name)
+            known = known if known and not known.left else None
+            versions = [service.definition["labels"]["version"], *([known.version] if known and state.formed else [])]
+            state.members[service.name] = Member(
+                host=service.host,
+                version=max(versions, key=numbers),
+                data_dir=service.definition["data_dir"],
+                joined=bool(known and known.joined),
+            )
+            earlier = old.pop(LAST_GOOD, b"")
+            if state.formed and DEFINITION in old and (proven or not earlier) and old != own:
+                own[LAST_GOOD], state.rebalance_due = pack(old), True
+        files.setdefault(service.host, {}).update(in_folder(service.name, own))
     session.save({host: with_compose_file(session, host, new) for host, new in files.items()})
+
+
+def last_good(session: Session, host: str, service: str) -> dict[str, bytes]:
+    packed = session.views[host].folder(service).get(LAST_GOOD)
+    return unpack(packed) if packed else {}
+
+
+def forget_last_good(session: Session) -> dict[str, Files]:
+    """What to write on each host, once all brokers serve with their new files."""
+    return {
+        host: {path: b"" for path in session.views[host].files if path.endswith(f"/{LAST_GOOD}")}
+        for host in session.project.hosts
+    }
 
 
 def with_compose_file(session: Session, host: str, new: Files) -> Files:

@@ -104,7 +104,7 @@ def link_states(session: Session, api: Management) -> list[dict[str, Any]]:
 
 
 def _link(kind: str, vhost: str, name: str, states: list[Any], expected: int) -> dict[str, Any]:
-    running = sum(state in ("running", "flow") for state in states) >= expected
+    running = sum(state in ("running", "flow") for state in states) >= max(expected, len(states), 1)
     other = next((state for state in states if state not in ("running", "flow")), "down")
     state = "running" if running else "starting" if other == "starting" else "down"
     return {"kind": kind, "vhost": vhost, "name": name, "running": running, "state": state}

@@ -52,6 +52,8 @@ def rotate_authority(session: Session) -> Status:
 
 def retire_old_authority(session: Session) -> Status:
     _require_tls(session)
+    if session.state.signer != len(session.state.authorities) - 1:
+        raise Failure("The new CA is not in use yet; finish with `mqdeploy rotate ca` first.")
     up(session)  # nobody may still show a certificate of the old one
     state = session.state
     state.authorities, state.signer = [state.authorities[state.signer].model_copy(update={"endorsement": ""})], 0

@@ -39,6 +39,10 @@ def migrate(session: Session, queues: list[Key]) -> list[Key]:
     resumed = state.migration is not None
     if not state.migration:
         have, vhosts = read_definitions(api), {key.vhost for key in queues}
+        if links := [key for key in have if key.vhost in vhosts and key.detail in ("shovel", "federation-upstream")]:
+            raise Failure(
+                f"Refused: a link is a client too, and could lose a message. Remove these meanwhile: {some(links)}."
+            )
         _require_no_clients(api, vhosts)
         objects = {"queues": [have[key] for key in queues], "bindings": bindings_of(have, queues)}
         rights = [body for key, body in have.items() if key.kind == "permission" and key.vhost in vhosts]

@@ -82,7 +82,7 @@ def live_apis(session: Session) -> list[Management]:
     raise Failure(f"No broker of {session.project.name} answers; see `mqdeploy status`.")
 
 
-def node_view(session: Session, broker: Broker) -> NodeView:
+def node_view(session: Session, broker: Broker, patience: float = PATIENCE) -> NodeView:
     host = session.views[broker.host]
     container = host.containers.get(broker.service)
     if host.error:
@@ -94,15 +94,17 @@ def node_view(session: Session, broker: Broker) -> NodeView:
         return NodeView("stopped" if container else "absent", version=version, blank=is_blank(session, broker))
     api = session.api(broker)
     try:
-        api.get("whoami", timeout=PATIENCE / 2)
+        api.get("whoami", timeout=patience / 2)
         nodes, alarms = together(
-            lambda: api.get("nodes", columns="name,running,partitions", timeout=3 * PATIENCE),
-            lambda: api.failing("local-alarms", 3 * PATIENCE),
+            lambda: api.get("nodes", columns="name,running,partitions", timeout=3 * patience),
+            lambda: api.failing("local-alarms", 3 * patience),
         )
     except Failure as error:
         condition = _ask_inside(session, broker)
         if condition == "unmanageable" and isinstance(error, Rejected) and error.status == 401:
             condition = "locked-out"
+        elif condition == "unmanageable" and patience == PATIENCE:  # it may be slow, or have only just booted
+            return node_view(session, broker, 4 * PATIENCE)
         blank = condition == "starting" and is_blank(session, broker)
         return NodeView(condition, version=version, blank=blank, detail=str(error))
     return NodeView(
@@ -126,9 +128,6 @@ def _ask_inside(session: Session, broker: Broker) -> Condition:
     if answer != "{ready,true}":
         known: dict[str, Condition] = {"{ready,false}": "drained", "{stopped,false}": "idle"}
         return known.get(answer, "starting")
-    with contextlib.suppress(Failure):
-        session.api(broker).get("whoami", timeout=PATIENCE / 2)
-        return "starting"  # it has booted in the meantime
     return "unmanageable"
 
 

@@ -46,9 +46,12 @@ class Session:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for client in self._clients.values():
-            client.close()
+        self.drop_connections()
         each(lambda host: host.close(), self.hosts.values())
+
+    def drop_connections(self) -> None:
+        while self._clients:
+            self._clients.popitem()[1].close()
 
     def _add_host(self, name: str, login: Ssh | None) -> None:
         if login:

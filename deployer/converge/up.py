@@ -40,6 +40,7 @@ _ACTIONS: dict[str, Callable[[Run, Step], None]] = {
     "restart": brokers.restart_all,
     "retire": brokers.retire,
     "roll": brokers.roll,
+    "start-over": brokers.start_over,
     "unlock": brokers.unlock,
     "recreate": balancers.start,
     "reload": balancers.reload,
@@ -47,7 +48,7 @@ _ACTIONS: dict[str, Callable[[Run, Step], None]] = {
     "start": balancers.start,
 }
 # After these, what was seen no longer holds, and the rest is planned afresh.
-_LOOK_AGAIN = {"fetch", "boot", "force-boot", "restart", "unlock", "join", "retire", "roll", "replicate"}
+_LOOK_AGAIN = {"fetch", "boot", "force-boot", "restart", "start-over", "unlock", "join", "retire", "roll", "replicate"}
 
 
 def look_and_plan(session: Session, wanted: Wanted, prune: bool, allow: frozenset[str]) -> tuple[Seen, Plan]:
@@ -149,7 +150,10 @@ def _tidy(session: Session, seen: Seen) -> None:
         if name in session.reachable:
             session.hosts[name].remove_files()
         del state.sites[name]
-    if former or khepri != state.khepri:
+    newcomers = [member for member in state.members.values() if not member.left and not member.joined]
+    for member in newcomers:
+        member.joined = True
+    if former or newcomers or khepri != state.khepri:
         state.khepri = khepri
         session.save()
 

@@ -130,6 +130,8 @@ class LocalHost(LocalShell, Host):
 
     def remove_files(self, folders: Iterable[str] | None = None) -> None:
         self.close()
+        if leftovers := self._docker.ours("container", "mqdeploy.role=files"):  # of runs that were killed
+            self._docker.attempt("rm", *leftovers)
         if names := [volume_name(self._cluster, name, "files") for name in folders or self._folders()]:
             self._docker("volume", "rm", "--force", *names)
 

@@ -5,7 +5,7 @@ from deployer.plan.observed import AT_WORK, Seen, some
 from deployer.plan.replicas import only_copies
 from deployer.plan.steps import Plan, Step, Wanted
 from deployer.render.layout import Broker
-from deployer.render.services import trust_of
+from deployer.render.services import DEFINITION, trust_of
 
 
 def bring_up(plan: Plan, wanted: Wanted, seen: Seen) -> None:
@@ -23,16 +23,26 @@ def bring_up(plan: Plan, wanted: Wanted, seen: Seen) -> None:
         if view.condition == "unmanageable":
             plan.refusals.append(f"{view.detail}. The broker runs, so check the firewall and the management plugin.")
     if _must_stop_together(wanted, seen):
+        if layout.leaving or any(layout.state.members[it.service].version != _version(wanted, it) for it in members):
+            plan.refusals.append(
+                "A full stop can't also remove or upgrade brokers; make one change, run up, then the other."
+            )
         services = tuple(broker.service for broker in members)
         reason = "the cookie, TLS or the ports change, and brokers that differ in those can't run side by side"
         plan.steps.append(Step("restart", "all brokers at once", reason, "restart", "full-stop", services=services))
         return
     for broker in members:
         _refresh(plan, wanted, seen, broker)
-    _repair(plan, wanted, seen, members + layout.leaving)
+    # One that the cluster has forgotten must not start again.
+    anyone = any(seen.nodes[broker.service].condition == "serving" for broker in members)
+    _repair(plan, wanted, seen, members + [it for it in layout.leaving if not anyone or it.node in seen.members])
     for broker in layout.brokers:
         if broker not in members:
             plan.steps.append(Step("join", broker.service, "it is new to the cluster", services=(broker.service,)))
+
+
+def _version(wanted: Wanted, broker: Broker) -> str:
+    return wanted.layout.state.sites[broker.host].images["rabbitmq"].version
 
 
 def _is_member(wanted: Wanted, broker: Broker) -> bool:
@@ -42,9 +52,9 @@ def _is_member(wanted: Wanted, broker: Broker) -> bool:
 
 def _form(plan: Plan, wanted: Wanted, seen: Seen) -> None:
     """No client has been let in yet, so there is nothing to be careful of."""
-    for broker in wanted.layout.leaving:
-        if seen.container(broker.host, broker.service):
-            plan.steps.append(Step("remove", broker.service, "not in the spec", services=(broker.service,)))
+    if wanted.layout.leaving:
+        plan.steps.append(Step("start-over", "all brokers", "they changed before the cluster had formed", "restart"))
+        return
     due = [
         broker.service
         for broker in wanted.layout.brokers
@@ -87,9 +97,9 @@ def _must_stop_together(wanted: Wanted, seen: Seen) -> bool:
 
 def _refresh(plan: Plan, wanted: Wanted, seen: Seen, broker: Broker) -> None:
     service = wanted.services[broker.service]
-    if seen.nodes[broker.service].condition not in ("serving", "drained"):
+    if (condition := seen.nodes[broker.service].condition) not in ("serving", "drained", "starting"):
         return
-    if not needs_new_container(service, seen):
+    if not needs_new_container(service, seen) and condition != "starting":
         if needs_new_files(service, seen):
             plan.steps.append(Step("refresh", service.name, difference(service, seen), services=(service.name,)))
     elif "hosts" in changed_files(service, seen):  # the rest comes with its restart
@@ -106,14 +116,17 @@ def _repair(plan: Plan, wanted: Wanted, seen: Seen, members: list[Broker]) -> No
         if view.condition not in (*AT_WORK, "unreachable") and not (anyone and layout.is_drained(name))
     }
     blank = [name for name, view in down.items() if view.blank]
-    intact = tuple(name for name in down if name not in blank)
-    lost = blank + [name for name, view in views.items() if view.condition == "unreachable"]
+    hosts = {broker.service: seen.hosts[broker.host] for broker in members}
+    startable = [name for name in down if name in wanted.services or DEFINITION in hosts[name].folder(name)]
+    intact = tuple(name for name in startable if name not in blank)
+    voters = [it.service for it in members if state.members[it.service].joined or it.node in seen.members]
+    lost = [name for name in voters if name in blank or views[name].condition == "unreachable"]
     if len(blank) == len(members):
         plan.notices.append("No broker has its data any more, so the cluster starts empty.")
         intact, blank, lost = tuple(name for name in blank if name in wanted.services), [], []
-    if lost and len(members) - len(lost) <= len(members) // 2 and (state.khepri or len(lost) == len(members)):
+    if lost and len(voters) - len(lost) <= len(voters) // 2 and (state.khepri or lost == voters):
         plan.refusals.append(
-            f"A majority is lost: {some(lost)} of {len(members)} brokers have no data or can't be reached. Bring "
+            f"A majority is lost: {some(lost)} of {len(voters)} brokers have no data or can't be reached. Bring "
             "them back, or follow 'A majority lost for good' in docs/day-two.md."
         )
     elif lost and intact and not anyone and not state.khepri:

@@ -5,5 +5,6 @@ CONSENTS = {
     "delete-exchange": "replace an exchange, which drops what is published to it meanwhile",
     "full-stop": "stop all brokers at once",
     "force-boot": "boot a Mnesia node without the peer that it waits for",
+    "unmirror": "leave mirrored queues with one copy",
     "khepri": "move the metadata from Mnesia to Khepri, for good",
 }

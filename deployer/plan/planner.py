@@ -9,10 +9,14 @@ from deployer.secrets.state import newest_state
 def make_plan(wanted: Wanted, seen: Seen, *, prune: bool = False, allow: frozenset[str] = frozenset()) -> Plan:
     plan = Plan(notices=list(wanted.notices))
     if wanted.layout.state.migration:
-        plan.refusals.append("A migration was cut short, and clients are kept out; finish it with `mqdeploy migrate`.")
+        brokers.bring_up(plan, wanted, seen)  # which a migration needs in order to go on
+        if not plan.steps:
+            plan.refusals.append(
+                "A migration was cut short, and clients are kept out; finish it with `mqdeploy migrate`."
+            )
         return plan
     _hosts(plan, wanted, seen)
-    upgrade.check(plan, wanted, seen)
+    upgrade.check(plan, wanted, seen, allow)
     balancers.free_ports(plan, wanted, seen)
     brokers.bring_up(plan, wanted, seen)
     replicas.restore(plan, wanted, seen)

@@ -29,7 +29,7 @@ def converge(plan: Plan, wanted: Wanted, seen: Seen, prune: bool) -> None:
     if prune:
         plan.steps += [_prune(seen, key) for key in plan.unmanaged]
         plan.unmanaged = []
-    plan.refusals += _ties(want, seen)
+    plan.refusals += [*_ties(want, seen), *_changed_kinds(wanted, plan.unmanaged)]
 
 
 def queues_at_stake(wanted: Wanted, have: Definitions, prune: bool) -> list[tuple[str, str]]:
@@ -128,8 +128,22 @@ def _within_a_topic(wanted: Wanted, want: Definitions, binding: Body) -> bool:
     return (
         topic in wanted.layout.project.spec.all_vhosts[binding["vhost"]].topics
         and binding["destination"].startswith(f"{topic}:")
-        and Key(binding["destination_type"], binding["vhost"], binding["destination"]) in want
+        # A subscription that is gone from the spec is left alone, whole.
+        and any(
+            Key(kind, binding["vhost"], name) in want
+            for kind, name in ((binding["destination_type"], binding["destination"]), ("exchange", binding["source"]))
+            if name != topic
+        )
     )
+
+
+def _changed_kinds(wanted: Wanted, unmanaged: list[Key]) -> Iterator[str]:
+    """Clients tell a subscription's kind from its queues' names, and would stay with the old one."""
+    for key in unmanaged:
+        topic, subscription, *rest = [*key.name.split(":"), ""]
+        declared = key.kind == "queue" and wanted.layout.project.spec.all_vhosts[key.vhost].topics.get(topic)
+        if declared and subscription in declared.subscriptions and rest in ([""], ["0", ""], ["broadcast", ""]):
+            yield f"The subscription {subscription} of {topic} changes its kind. Give it a new name, or empty the {key} and add --prune."
 
 
 def _is_foreign(wanted: Wanted, key: Key, body: Body) -> bool:

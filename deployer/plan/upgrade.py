@@ -23,10 +23,16 @@ def _versions(wanted: Wanted) -> tuple[list[str], str]:
     return sorted(have, key=numbers), layout.state.sites[layout.brokers[0].host].images["rabbitmq"].version
 
 
-def check(plan: Plan, wanted: Wanted, seen: Seen) -> None:
+def check(plan: Plan, wanted: Wanted, seen: Seen, allow: frozenset[str]) -> None:
     layout, spec = wanted.layout, wanted.layout.project.spec
     have, goal = _versions(wanted)
-    if not have:
+    pins = {broker.host: layout.state.sites[broker.host].images["rabbitmq"] for broker in layout.brokers}
+    if len({pin.version for pin in pins.values() if pin.id}) > 1:
+        found = ", ".join(f"{pin.version} on {host}" for host, pin in pins.items() if pin.id)
+        plan.refusals.append(
+            f"The image's tag means different versions ({found}); name an exact one in rabbitmq.image."
+        )
+    if not have or not layout.state.formed:
         return
     # Until an image is there, only its series is known.
     if numbers(goal) < numbers(have[-1])[: len(numbers(goal))]:
@@ -40,11 +46,14 @@ def check(plan: Plan, wanted: Wanted, seen: Seen) -> None:
             f"RabbitMQ {have[0]} can't upgrade straight to {goal}. The legal path is "
             f"{' -> '.join([series_name(have[0]), *path])}; run up with each version in turn."
         )
-    if not spec.mirrored and (mirrored := [queue for queue in seen.queues or () if queue.mirrored]):
+    mirrored = [queue for queue in seen.queues or () if queue.mirrored]
+    if mirrored and not spec.mirrored and "unmirror" not in allow:
         plan.refusals.append(
             f"These mirrored queues would be left with one copy: {some(mirrored, 50)}. Run `mqdeploy migrate` first, "
-            "which turns them into quorum queues."
+            "which turns them into quorum queues; for those that it can't convert, add --allow unmirror."
         )
+    if series_of(have[0]).mirroring and not spec.mirrored and seen.queues is None and seen.members:
+        plan.refusals.append("No broker could list the queues, so mirrored ones can't be ruled out; run up again.")
     if len(path) != 1:
         return
     staying = {broker.service for broker in layout.brokers}

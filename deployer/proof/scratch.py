@@ -4,16 +4,18 @@ import contextlib
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deployer.broker import amqp
 from deployer.broker.management import Management
+from deployer.broker.versions import numbers
 from deployer.converge.observe import live_apis
 from deployer.converge.session import Session
 from deployer.converge.topology import put_all
 from deployer.errors import Failure
 from deployer.plan.observed import SCRATCH_PREFIX
 from deployer.render.topology import vhost_definitions
+from deployer.spec.project import Project
 from deployer.spec.topology import Vhost
 from deployer.waiting import until_clear
 
@@ -52,10 +54,17 @@ def scratch_vhost(
             if other.startswith(prefix) and born.isdigit() and int(born) < time.time() - _ABANDONED_AFTER:
                 apis[0].delete("vhosts/{}", other)
     try:
-        put_all(apis, vhost_definitions(session.project, name, contents or Vhost(), users))
+        put_all(apis, vhost_definitions(_as_it_runs(session), name, contents or Vhost(), users))
         yield Scratch(session, name, apis[0])
     finally:
         until_clear(lambda: _remove(session, name), 60, 0.5)
+
+
+def _as_it_runs(session: Session) -> Project:
+    """The spec may already name a version whose policies the brokers would refuse."""
+    spec, versions = session.project.spec, [it.version for it in session.state.members.values() if not it.left]
+    rabbitmq = spec.rabbitmq.model_copy(update={"version": min(versions, key=numbers)})
+    return replace(session.project, spec=spec.model_copy(update={"rabbitmq": rabbitmq}))
 
 
 def _remove(session: Session, name: str) -> list[str]:

@@ -156,7 +156,8 @@ def _log_in(session: Session, name: str, password: str) -> None:
                 pass
         except Failure as error:
             # Either answer comes only after the password has been accepted.
-            if not ("limit" in str(error) or (not vhosts and "NOT_ALLOWED" in str(error))):
+            answer = str(error).removeprefix(f"AMQP as {name}")
+            if "(530)" not in answer or (vhosts and "connection limit" not in answer):
                 raise
     if name == spec.administrator:
         with contextlib.closing(_front(session, "management", (name, password))) as api:

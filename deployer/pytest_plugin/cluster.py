@@ -39,6 +39,10 @@ class MqCluster:
         project = api.load(spec).project if spec else Project(Path("cluster.yaml"), Spec(name="pytest"))
         if project.inventory:
             raise BadInput(f"{spec}: a test cluster runs on the local engine; give --mq-spec one without an inventory.")
+        if project.takes_from_elsewhere:
+            raise BadInput(
+                f"{spec}: its links would move real messages into a cluster that is then destroyed; remove them."
+            )
         # A name of its own keeps it apart from the spec's real cluster, and from other jobs.
         self.cluster = api.Cluster(replace(project, spec=project.spec.model_copy(update={"name": run.cluster_name})))
         with run.starting() as first:

@@ -48,12 +48,11 @@ def safe_defaults(project: Project, kind: str) -> dict[str, Any]:
     return keys
 
 
-def fallback_policy(project: Project) -> Built:
+def fallback_policy(project: Project) -> dict[str, Any]:
     """The operator policy that the broker itself gives to vhosts made outside the spec."""
     kind = "classic" if project.spec.mirrored else "quorum"
     allowed = OPERATOR_KEYS | {"ha-mode", "ha-params", "ha-sync-mode"}
-    definition = {key: value for key, value in safe_defaults(project, kind).items() if key in allowed}
-    return Built(FALLBACK, ".*", APPLY_TO[kind], 0, definition)
+    return {key: value for key, value in safe_defaults(project, kind).items() if key in allowed}
 
 
 def policies_of(project: Project, vhost: Vhost, extras: Extras) -> Iterator[Built]:

@@ -11,7 +11,7 @@ from deployer.images.names import OFFICIAL_BASE
 from deployer.render import layout as places
 from deployer.render.layout import Balancer, Broker, Gateway, Layout
 from deployer.render.links import trusted_for_links
-from deployer.render.policies import fallback_policy
+from deployer.render.policies import FALLBACK, fallback_policy
 from deployer.render.timings import TIMINGS
 from deployer.secrets import tls
 from deployer.spec.project import LOCAL
@@ -77,6 +77,7 @@ class _Renderer:
             "spec": self.spec,
             "state": self.state,
             "timings": TIMINGS[self.spec.failover],
+            "fallback_name": FALLBACK,
             "ports": ports,
             "places": places,
             "standalone": definitions is not None,

@@ -31,7 +31,7 @@ TIMINGS = {
         raft_silence=400,
         raft_poll=200,
         peer_silence=1000,
-        peer_setup=500,
+        peer_setup=1000,
         net_tick=8000,
     ),
     "relaxed": Timings(

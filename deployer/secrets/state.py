@@ -49,6 +49,7 @@ class Member(Record):
     host: str
     version: str  # the newest that may have opened its data
     data_dir: str | None = None
+    joined: bool = False
     left: bool = False  # the cluster has forgotten it, and its volume is kept
 
 

@@ -14,6 +14,8 @@ MAX_BYTES = 32 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000  # with every alias expanded
 
+_COMMENT = re.compile(r": +#\S")
+
 Place = tuple[str | int, ...]
 
 
@@ -86,7 +88,7 @@ class _Builder:
 
     def __init__(self, text: str, path: Path) -> None:
         self._next: Any = yaml.CBaseLoader(text).get_event
-        self._path = path
+        self._text, self._path = text, path
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = self._deepest = 0
 
@@ -152,6 +154,8 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._refuse(event, "a key must be text; quote a value that starts with { or [")
             value = self._value(self._next(), depth)
+            if key == "password" and value is None and _COMMENT.match(self._text, event.end_mark.index):
+                raise self._refuse(event, "password: a # starts a comment; put the password in quotes")
             if key == "<<" and isinstance(key, Plain):
                 merged += value if isinstance(value, Row) else [value]
                 if not all(isinstance(source, Table) for source in merged):

@@ -34,6 +34,15 @@ class Project:
         return [LOCAL] * (2 if count is None else count)
 
     @property
+    def takes_from_elsewhere(self) -> bool:
+        """Whether a link empties another broker's queues into this one."""
+        return any(
+            any(it.source.cluster or it.source.uri for it in vhost.shovels.values())
+            or any(it.queues or not it.exchanges for it in vhost.federation.values())
+            for vhost in self.spec.vhosts.values()
+        )
+
+    @property
     def hosts(self) -> list[str]:
         return sorted({*self.broker_hosts, *self.balancer_hosts})
 

@@ -1,6 +1,6 @@
 """The models of topics."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -45,6 +45,15 @@ class Subscription(Model):
     """Never deliver a message twice, at the price of losing one when a consumer fails."""
     broadcast: bool = False
     """Every instance gets every message."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_default(cls, data: Any) -> Any:
+        """Here, a key with nothing after it still asks for its feature."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        bare = {"retry": {}, "ordered": {}, "filter": {}, "at_most_once": True, "broadcast": True}
+        return {key: bare.get(key) if value is None else value for key, value in data.items()}
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

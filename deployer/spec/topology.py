@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from deployer.broker.queues import NUMBER_KEYS
+from deployer.spec.document import natural
 from deployer.spec.links import FarEnd, Shovel, Upstream
 from deployer.spec.password import PasswordOrText
 from deployer.spec.topics import Topic, TopicName
@@ -24,16 +25,18 @@ def _typed(values: dict[str, Any]) -> dict[str, Any]:
                 raise ValueError(f"{key} must be a whole number; write digits alone, without a unit")
             value = int(value)
         elif known == "single-active-consumer":
-            value = str(value).lower() in ("true", "yes", "on")
+            if (word := str(value).lower()) not in ("true", "yes", "on", "false", "no", "off"):
+                raise ValueError(f"{key} must be true or false")
+            value = word in ("true", "yes", "on")
         elif known in ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange"):
             value = "" if value is None else str(value)
         elif value is None:
             raise ValueError(f"{key} has no value; give it one or remove it")
-        typed[key] = value
+        typed[key] = natural(value)
     return typed
 
 
-Arguments = Annotated[dict[ShortText, Free], AfterValidator(_typed)]
+Arguments = Annotated[dict[ShortText, Any], AfterValidator(_typed)]
 
 
 class Permission(Model):

@@ -48,6 +48,8 @@ def size(value: Any) -> int:
 
 def duration(value: Any) -> int:
     """In milliseconds."""
+    if str(value).endswith("M"):
+        raise ValueError("M could be months or minutes; write days (180d) or minutes (6m)")
     return _measure(value, MILLISECONDS | {"min": 60_000}, "500ms, 10s, 5m, 2h or 7d")
 
 

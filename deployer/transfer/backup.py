@@ -67,7 +67,8 @@ def restore(session: Session, path: Path) -> list[str]:
     session.require_all_hosts()
     project = session.project
     users = dict.fromkeys((DEPLOYER_USER, project.spec.administrator, *project.spec.users), Login())
-    declared = wanted_definitions(project, users, {}).keys()
+    ends = {(name, *place): ["any"] for name, vhost in project.spec.vhosts.items() for place in vhost.ends()}
+    declared = wanted_definitions(project, users, ends).keys()
     objects = {key: body for key, body in _adapted(project, flatten(export)).items() if key not in declared}
     if session.state.formed:
         present = read_definitions(live_apis(session)[0])
@@ -89,7 +90,9 @@ def restore(session: Session, path: Path) -> list[str]:
     overruled = [
         key
         for key in declared
-        if key.kind != "user" and _is_kept(key.vhost, key.name) and theirs.get(key, found[key]) != found[key]
+        if key.kind not in ("user", "parameter")
+        and _is_kept(key.vhost, key.name)
+        and theirs.get(key, found[key]) != found[key]
     ]
     return [f"These follow the spec, not the backup: {some(overruled)}."] * bool(overruled)
 

@@ -162,6 +162,18 @@ class _Converter:
         if self.from_us:  # take our defaults out again
             generated = ("target-group-size", "initial-cluster-size")
             definition = {k: v for k, v in definition.items() if _OURS.get(k) != v and k not in generated}
+        lower = [
+            it
+            for other, it in self.objects.items()
+            if (other.kind, other.vhost) == (key.kind, key.vhost) and not _is_generated(other)
+        ]
+        if (
+            not definition
+            and body["apply-to"] != "exchanges"
+            and any(it.get("value", it)["priority"] < body["priority"] for it in lower)
+        ):
+            definition = {"overflow": "reject-publish"}
+            self.note(f"Kept the {key} with our default overflow alone, as it shields its queues from other policies.")
         if not definition:
             self.note(f"Left out the {key}: nothing remains of it besides replication.")
             return
@@ -216,7 +228,9 @@ class _Converter:
             target = end("dest-uri") | {ours: value.pop(theirs) for ours, theirs in names.items() if theirs in value}
             self._in(key.vhost, "shovels")[key.name] = {"from": source, "to": target} | _without({"options": value})
         else:
-            self.note(f"Left out the {key}: the spec has no place for it in this form.")
+            self.note(
+                f"Left out the {key}: the spec has no place for it in this form, so what relies on it does nothing."
+            )
 
     def _finish(self, name: str, vhost: dict[str, Any]) -> None:
         usual, own = "classic" if self.mirrors else "quorum", vhost.get("queues", {})
@@ -235,6 +249,18 @@ class _Converter:
             if queue["type"] == vhost.get("default_queue_type", usual):
                 del queue["type"]
         self._refer(name, vhost)
+        limited = [
+            title
+            for section in ("queues", "policies", "operator_policies")
+            for title, item in vhost.get(section, {}).items()
+            for keys in [{key.removeprefix("x-") for key in item.get("arguments") or item.get("definition") or ()}]
+            if keys & {"max-length", "max-length-bytes"} and "overflow" not in keys
+        ]
+        if limited and not self.from_us:
+            self.note(
+                f"At the length limits of {', '.join(limited)} in {name}, new messages are now refused; to drop the "
+                "oldest as before, set overflow to drop-head."
+            )
         for section in ("policies", "operator_policies"):
             self._break_ties(name, vhost.get(section, {}))
         order = ("description", "tags", "default_queue_type", "limits", "exchanges", "queues")

@@ -80,8 +80,8 @@ def test_a_drained_broker_stays_out_until_revived_and_blocks_a_roll(lab):
         )
         assert status["balancers"][1]["backends"] == ["rabbit-1", "rabbit-3"]
         assert "can't serve without" in lab.cli("drain", "rabbit-3", code=1).stderr
-        assert "degraded" in lab.up(code=1, rabbitmq={"memory": "2g"}).stderr
-        lab.write(rabbitmq={"memory": "1g"}).cli("revive")
+        assert "degraded" in lab.up(code=1, failover="relaxed").stderr
+        lab.write(failover="fast").cli("revive")
     assert [it["state"] for it in lab.json("status")["nodes"]] == ["serving"] * 3
 
 

@@ -20,8 +20,10 @@ def test_kombu_aio_pika_and_mqtt_carry_on(shared, mq_cluster, mq_vhost):
         celery.Producer().publish(text, exchange="tasks", routing_key="tasks", declare=[tasks], retry=True)
         message = celery.ensure(tasks, lambda: tasks(celery.default_channel).get(no_ack=True))()
         assert message.payload == text
-        # Celery's remote control makes transient, auto-delete queues.
-        kombu.pidbox.Mailbox("celery", type="fanout")(celery).get_queue("worker")(celery.default_channel).declare()
+        # Celery's remote control makes transient queues, which older versions share.
+        for exclusive in (True, False):
+            mailbox = kombu.pidbox.Mailbox("celery", type="fanout", queue_exclusive=exclusive)(celery)
+            mailbox.get_queue(f"worker-{text}-{exclusive}")(celery.default_channel).declare()
 
     phone = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "phone", clean_session=False)
     phone.username_pw_set(f"{mq_vhost.name}:{mq_cluster.username}", mq_cluster.password)

@@ -40,13 +40,10 @@ def test_each_example_renders_files_that_their_programs_accept(example, tmp_path
         ).said
         assert "WARNING" not in said
     for config in list(tmp_path.glob("**/keepalived.conf"))[:1]:
-        text = config.read_text()
-        assert "unicast_peer" in text
-        config.write_text(text.replace(text.split("interface ")[1].split()[0], "lo"))  # the test looks for it
+        assert "unicast_peer" in config.read_text()
         docker(
             "run",
             "--rm",
-            "--network=none",
             f"--volume={config.parent}:/mqdeploy:ro",
             names.KEEPALIVED,
             "keepalived",

@@ -190,7 +190,7 @@ def test_import_up_and_export_give_equal_definitions(lab, tmp_path):
     assert not any(
         body["password_hash"] in path.read_text() for key, body in original.items() if body.get("password_hash")
     )
-    path.write_text(path.read_text().replace("rabbitmq: {", "balancer: {count: 0}\nrabbitmq: {nodes: 1, "))
+    path.write_text(path.read_text().replace("rabbitmq:\n", "balancer: {count: 0}\nrabbitmq:\n  nodes: 1\n"))
     sh(MQDEPLOY, "up", path)
     exported = flatten(lab.management().get("definitions"))
     for key, body in original.items():

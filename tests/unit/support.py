@@ -47,7 +47,7 @@ def running(spec):
             f"{service.name}/{name}": data for name, data in (service.files | {APPLIED: service.stamp}).items()
         }
         if service.role == "rabbitmq":
-            state.members[service.name] = Member(host="local", version=labels["mqdeploy.version"])
+            state.members[service.name] = Member(host="local", joined=True, version=labels["mqdeploy.version"])
     view.files |= state.as_file()
     nodes = frozenset(broker.node for broker in it.layout.brokers)
     views = {broker.service: NodeView("serving", nodes, nodes) for broker in it.layout.brokers}

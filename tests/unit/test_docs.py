@@ -56,6 +56,10 @@ def test_the_shell_completes_commands_and_scenarios():
 def test_the_vagrantfile_is_valid_and_matches_its_inventory(tmp_path):
     shutil.copy(ROOT / "Vagrantfile", tmp_path)
     variables = os.environ | {"VAGRANT_HOME": str(tmp_path / "home"), "VAGRANT_CHECKPOINT_DISABLE": "1"}
-    assert "validated successfully" in sh("vagrant", "validate", "--ignore-provider", cwd=tmp_path, env=variables).stdout
+    assert (
+        "validated successfully" in sh("vagrant", "validate", "--ignore-provider", cwd=tmp_path, env=variables).stdout
+    )
     hosts = yaml.safe_load((ROOT / "inventories/vagrant/hosts.yaml").read_text())["hosts"]
-    assert {name: host["address"] for name, host in hosts.items()} == {f"mq{n}": f"192.168.56.{10 + n}" for n in (1, 2, 3)}
+    assert {name: host["address"] for name, host in hosts.items()} == {
+        f"mq{n}": f"192.168.56.{10 + n}" for n in (1, 2, 3)
+    }

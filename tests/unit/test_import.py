@@ -12,6 +12,7 @@ from deployer.errors import BadInput
 from deployer.render.topology import wanted_definitions
 from deployer.secrets.passwords import hashed
 from deployer.spec.load import load_project
+from deployer.spec.references import winners
 from deployer.transfer.backup import read_backup
 from deployer.transfer.importing import import_spec
 from tests.lab import MQDEPLOY, ROOT, sh
@@ -87,3 +88,13 @@ def test_a_backup_of_format_1_still_opens_and_a_broken_one_is_named(tmp_path):
     (cut := tmp_path / "cut.tar.gz").write_bytes((ROOT / "tests/data/backup-format-1.tar.gz").read_bytes()[:300])
     with pytest.raises(BadInput, match="not a whole"):
         read_backup(cut)
+
+
+def test_a_mirror_policy_goes_on_shielding_its_queues_and_a_new_overflow_is_noted(tmp_path):
+    policies = [
+        {"name": "keep", "pattern": "^orders", "priority": 9, "definition": {"ha-mode": "all"}},
+        {"name": "cap", "pattern": ".*", "definition": {"max-length": 5}},
+    ]
+    it, notes = imported(tmp_path, {"policies": policies})
+    assert winners(it.spec.vhosts["/"].policies, "classic", "orders") == ["keep"]
+    assert "length limits of cap" in notes

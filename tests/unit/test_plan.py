@@ -191,3 +191,37 @@ def test_a_queue_that_could_not_be_counted_is_not_taken_for_empty():
     state, seen = running({"vhosts": {"/": {"queues": {"q": None}}}})
     [step] = make_plan(wanted({}, state), seen, prune=True).steps
     assert (step.key, step.consent) == (Key("queue", "/", "q"), "delete-queue")
+
+
+def test_a_join_that_was_cut_short_is_no_lost_majority():
+    state, seen = running({"rabbitmq": {"nodes": 1}})
+    state.members["rabbit-2"] = state.members["rabbit-1"].model_copy(update={"joined": False})
+    seen.nodes |= {"rabbit-2": NodeView("absent", blank=True), "rabbit-3": NodeView("absent")}
+    assert refusal({}, state, seen) == ""
+    assert steps({}, state, seen)[1:3] == ["join rabbit-2", "join rabbit-3"]
+
+
+def test_a_broker_that_the_cluster_has_forgotten_is_not_started_again():
+    state, seen = running({})
+    stop(seen, "rabbit-3")
+    seen.nodes |= dict.fromkeys(("rabbit-1", "rabbit-2"), NodeView("serving", frozenset(NODES[:2])))
+    assert [step for step in steps({"rabbitmq": {"nodes": 2}}, state, seen) if "rabbit-3" in step] == [
+        "retire rabbit-3"
+    ]
+
+
+def test_changes_that_cannot_be_checked_or_combined_are_refused():
+    state, seen = running(OLD | {"replication": {"mode": "mirror"}})
+    assert "can't also remove or upgrade" in refusal({"tls": "auto"}, state, seen)
+    seen.queues = None
+    assert "can't be ruled out" in refusal({}, state, seen)
+
+
+def test_a_changed_subscription_keeps_no_old_route():
+    def spec(**subscription):
+        return {"vhosts": {"/": {"topics": {"t": {"subscriptions": {"s": subscription}}}}}}
+
+    state, seen = running(spec(retry={"delay": "5s"}))
+    deleted = [step for step in steps(spec(retry={"delay": "9s"}), state, seen) if step.startswith("delete")]
+    assert len(deleted) == 2 and all("binding" in step and ":5s" in step for step in deleted)
+    assert "changes its kind" in refusal(spec(ordered={}), state, seen)

@@ -60,6 +60,9 @@ def test_all_errors_come_at_once_with_line_key_and_remedy():
         ("name: a\nreplication: {replicas: 5}", "more than the 3 brokers"),
         ("name: a\nbalancer: {vip: 10.1.1.0/24}", "not a host address"),
         ("name: a\nusers: {u: {password: !x y}}", "quote a value"),
+        ("name: é\nusers:\n  u:\n    password: #Xy7", "put the password in quotes"),
+        ("name: a\nvhosts: {v: {topics: {t: {retention: 6M}}}}", "months or minutes"),
+        ("name: a\nvhosts: {v: {queues: {q: {arguments: {x-single-active-consumer: ture}}}}}", "true or false"),
         ("name: a\nusers: {u: {password: &x}}", "quote a value"),
         ("name: a\nusers: {u: {tags: [adminstrator]}}", "did you mean administrator?"),
         (
@@ -110,6 +113,14 @@ def test_no_error_quotes_a_password():
         *[(f"rabbitmq: {{memory: {text}}}", "") for text in ("2g", "2GB", "2 GiB", "2048m", "2147483648")],
         *[(f"tls: {word}", "") for word in ("off", "no", "false", "Off", "'off'")],
         ("replication: {mode: Quorum}", ""),
+        (
+            "vhosts: {v: {topics: {t: {subscriptions: {s: {ordered: }}}}}}",
+            "vhosts: {v: {topics: {t: {subscriptions: {s: {ordered: {shards: 1}}}}}}}",
+        ),
+        (
+            "vhosts: {v: {queues: {q: {arguments: {x-dead-letter-routing-key: 1.10}}}}}",
+            "vhosts: {v: {queues: {q: {arguments: {x-dead-letter-routing-key: '1.10'}}}}}",
+        ),
         ("rabbitmq:\nbalancer:\nusers:\nvhosts:\naccept:", ""),
         ("accept: no-redundancy", "accept: [no-redundancy]"),
         (
@@ -176,7 +187,36 @@ def test_past_a_limit_the_refusal_is_quick_and_small(tmp_path, words):
 
 
 KEYS = st.sampled_from(
-    ["name", "rabbitmq", "balancer", "users", "vhosts", "queues", "topics", "subscriptions", "policies", "tls", "cert", "password", "shovels", "from", "to", "filter", "definition", "pattern", "bindings", "exchange", "arguments", "version", "memory", "vip", "config", "nodes", "retry", "q"]
+    [
+        "name",
+        "rabbitmq",
+        "balancer",
+        "users",
+        "vhosts",
+        "queues",
+        "topics",
+        "subscriptions",
+        "policies",
+        "tls",
+        "cert",
+        "password",
+        "shovels",
+        "from",
+        "to",
+        "filter",
+        "definition",
+        "pattern",
+        "bindings",
+        "exchange",
+        "arguments",
+        "version",
+        "memory",
+        "vip",
+        "config",
+        "nodes",
+        "retry",
+        "q",
+    ]
 )
 JUNK = st.recursive(
     st.none() | st.integers() | st.booleans() | st.text(max_size=5),

@@ -1,6 +1,5 @@
 """Users' text stays text wherever it is written."""
 
-import json
 import os
 import re
 from html.parser import HTMLParser
