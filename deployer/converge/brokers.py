@@ -25,10 +25,7 @@ from deployer.waiting import each, until_clear
 
 log = logging.getLogger("mqdeploy")
 # The links between nodes have a cache of their own.
-_FORGET_CERTIFICATES = (
-    "catch ssl:clear_pem_cache(), put(ssl_pem_cache, ssl_pem_cache_dist), put(ssl_manager, ssl_manager_dist), "
-    "catch ssl:clear_pem_cache()"
-)
+_FORGET_CERTIFICATES = "ssl:clear_pem_cache(), gen_server:call(ssl_pem_cache_dist, {unconditionally_clear_pem_cache, self()})"
 
 
 def admit(run: Run, step: Step) -> None:
@@ -68,7 +65,8 @@ def refresh(run: Run, step: Step) -> None:
         session.write(service.host, containers.in_folder(service.name, before))
         _install(session, broker)
         raise
-    calls = [_FORGET_CERTIFICATES] * any(name.endswith(".pem") for name in changed)
+    calls = [_FORGET_CERTIFICATES] * any(name.endswith(".pem") for name in changed if session.project.spec.tls)
+    calls += ["catch ssl:clear_pem_cache()"] * ("link-ca.pem" in changed)
     if "advanced.config" in changed:
         calls.append('{ok, [Config]} = file:consult("/etc/rabbitmq/advanced.config"), application:set_env(Config)')
     if calls:

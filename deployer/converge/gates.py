@@ -20,6 +20,13 @@ def await_expendable(session: Session, broker: Broker, *, ignore_alarms: bool = 
 
 
 def _obstacles(session: Session, broker: Broker, ignore_alarms: bool) -> list[str]:
+    try:
+        return _look(session, broker, ignore_alarms)
+    except Failure as error:  # in doubt, wait
+        return [str(error)]
+
+
+def _look(session: Session, broker: Broker, ignore_alarms: bool) -> list[str]:
     layout = session.layout
     brokers = [broker, *(it for it in layout.brokers if it != broker and not layout.is_drained(it.service))]
     views = each(lambda it: node_view(session, it), brokers)

@@ -175,13 +175,18 @@ def _queue_view(raw: dict[str, Any], settings: dict[str, Any]) -> QueueView:
     )
 
 
+def _critical(api: Management) -> list[dict[str, str]]:
+    try:
+        return list((api.failing("node-is-quorum-critical") or {}).get("queues", ()))
+    except Rejected:  # it crashes on a node that the stream coordinator has not reached yet
+        return []
+
+
 def _queues(seen: Seen, apis: list[Management]) -> None:
     with contextlib.suppress(Failure):  # health reports it
-        queues, checks = together(
-            lambda: list_queues(apis[0]), lambda: each(lambda api: api.failing("node-is-quorum-critical"), apis)
-        )
+        queues, lists = together(lambda: list_queues(apis[0]), lambda: each(_critical, apis))
         # A queue that seems to have a replica to spare, and has none, has lost one on a running node.
-        critical = {(it["virtual_host"], it["name"]) for check in checks if check for it in check.get("queues", ())}
+        critical = {(it["virtual_host"], it["name"]) for found in lists for it in found}
         doubt = any((it.vhost, it.name) in critical and len(it.online) > len(it.members) // 2 + 1 for it in queues)
         seen.queues = list_queues(apis[0], thorough=True) if doubt else queues
 

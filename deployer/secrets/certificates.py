@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from deployer.errors import BadInput
 from deployer.secrets.state import KeyPair, State
-from deployer.secrets.tls import is_near_expiry
+from deployer.secrets.tls import SERVER, is_near_expiry
 from deployer.spec.document import read_text
 from deployer.spec.model import Tls
 
@@ -42,7 +42,7 @@ def ensure_certificates(cluster: str, state: State, wanted: Mapping[str, Sequenc
         )
         if not current:
             leaf = _issue(title.removeprefix("user:").encode()[:64].decode(errors="ignore"), names, signer)
-            state.certificates[title] = leaf.model_copy(update={"cert": leaf.cert + signer.endorsement})
+            state.certificates[title] = leaf.model_copy(update={"cert": leaf.cert + signer.endorsement * (title == SERVER)})
 
 
 def own_certificate(tls: Tls, needed: Iterable[str]) -> KeyPair:

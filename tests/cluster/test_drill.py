@@ -91,7 +91,8 @@ def test_an_unreplicated_queue_that_loses_its_data_fails_it(shared, scratch):
     with loaded(scratch, "lonely", arguments={"x-queue-type": "classic"}) as load:
         # A consumer that never acknowledges, on the same broker, so that the queue holds something to lose.
         direct = replace(scratch.target, address=(broker.address, 5672))
-        pika.BlockingConnection(direct.parameters()).channel().basic_consume("lonely", print)
+        hoarder = pika.BlockingConnection(direct.parameters())
+        hoarder.channel().basic_consume("lonely", print)
         eventually(lambda: load.outstanding() > 20)
         loss = faults.Fault(kill.host, f"{kill.inject} && {wipe}", kill.heal, kill.evidence)
         strike(session, scratch.name, load, Blow("lost a disk", [loss], survivable=False), 0.1)
