@@ -1,5 +1,6 @@
 PYTHON ?= python3
 SPEC ?= inventories/local/cluster.yaml
+WORKERS ?= --numprocesses 2 --dist loadgroup
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -14,12 +15,14 @@ down: .venv/installed
 
 test: lint
 	@sh scripts/install-tools.sh images tests
-	$(BIN)/pytest
+	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 3.13
+	$(BIN)/pytest $(WORKERS)
 
 # The version matrix, larger clusters and chaos.
 test-long: .venv/installed-dev
 	@sh scripts/install-tools.sh images tests long
-	$(BIN)/pytest -m long
+	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 4.1 --rabbitmq 4.0 --rabbitmq 3.13
+	$(BIN)/pytest $(WORKERS) -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

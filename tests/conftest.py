@@ -6,6 +6,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The quick tests first."""
-    items.sort(key=lambda item: ["unit", "cluster", "hosts"].index(item.path.parent.name))
+    """A file's tests tell one story, so they stay on one worker; and so do all files that use the shared cluster."""
+    sharing = {item.path for item in items if "mq_cluster" in item.fixturenames}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("shared" if item.path in sharing else item.path.stem))

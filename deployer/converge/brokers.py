@@ -25,7 +25,9 @@ from deployer.waiting import each, until_clear
 
 log = logging.getLogger("mqdeploy")
 # The links between nodes have a cache of their own.
-_FORGET_CERTIFICATES = "ssl:clear_pem_cache(), gen_server:call(ssl_pem_cache_dist, {unconditionally_clear_pem_cache, self()})"
+_FORGET_CERTIFICATES = (
+    "ssl:clear_pem_cache(), gen_server:call(ssl_pem_cache_dist, {unconditionally_clear_pem_cache, self()})"
+)
 
 
 def admit(run: Run, step: Step) -> None:

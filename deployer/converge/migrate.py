@@ -24,7 +24,7 @@ from deployer.render.topology import vhost_definitions
 from deployer.secrets.state import Migration
 from deployer.spec.model import DEPLOYER_USER
 from deployer.spec.topology import Vhost
-from deployer.waiting import each, until_clear
+from deployer.waiting import until_clear
 
 log = logging.getLogger("mqdeploy")
 _HOLDING = f"{SCRATCH_PREFIX}migrating-"
@@ -84,7 +84,8 @@ def _require_no_clients(api: Management, vhosts: set[str]) -> None:
 
 
 def _shovel_plugin(session: Session, verb: str) -> None:
-    each(lambda broker: session.ctl(broker, "rabbitmq-plugins", verb, "rabbitmq_shovel"), session.layout.brokers)
+    """On one broker only: starting on several at once, the plugin can lose track of a shovel."""
+    session.ctl(session.layout.brokers[0], "rabbitmq-plugins", verb, "rabbitmq_shovel")
 
 
 def _holding(key: Key) -> Key:
@@ -148,7 +149,9 @@ def _move(session: Session, api: Management, pairs: list[tuple[Key, Key]]) -> No
         }
         shovels.append({"vhost": source.vhost, "component": "shovel", "name": _holding(source).name, "value": value})
     started = flatten({"parameters": shovels})
-    put_all([api], started)
+    # One that a killed run left is still at work, and starting it again would duplicate what it has in hand.
+    for key in started.keys() - read_definitions(api).keys():
+        put_all([api], {key: started[key]})
     sources = [(source.vhost, source.name) for source, _ in pairs]
     last, since = None, time.monotonic()
     while set(counts := count_messages(session, session.layout.brokers[0], sources)) != {0}:
@@ -156,6 +159,8 @@ def _move(session: Session, api: Management, pairs: list[tuple[Key, Key]]) -> No
             last, since = counts, time.monotonic()
             log.debug("%d messages to go", sum(filter(None, counts)))
         elif time.monotonic() > since + 60:
+            for key in started:  # the next run starts them afresh
+                delete(api, key)
             stuck = some(name for (_, name), count in zip(sources, counts, strict=True) if count != 0)
             raise Failure(
                 f"No message leaves {stuck}; none is lost. Check for an alarm or a length limit, and run migrate again."

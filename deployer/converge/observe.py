@@ -100,10 +100,10 @@ def node_view(session: Session, broker: Broker, patience: float = PATIENCE) -> N
             lambda: api.failing("local-alarms", 3 * patience),
         )
     except Failure as error:
+        if isinstance(error, Rejected) and error.status == 401 and session.state.formed:
+            return NodeView("locked-out", version=version)
         condition = _ask_inside(session, broker)
-        if condition == "unmanageable" and isinstance(error, Rejected) and error.status == 401:
-            condition = "locked-out"
-        elif condition == "unmanageable" and patience == PATIENCE:  # it may be slow, or have only just booted
+        if condition == "unmanageable" and patience == PATIENCE:  # it may be slow, or have only just booted
             return node_view(session, broker, 4 * PATIENCE)
         blank = condition == "starting" and is_blank(session, broker)
         return NodeView(condition, version=version, blank=blank, detail=str(error))
@@ -122,7 +122,7 @@ def _ask_inside(session: Session, broker: Broker) -> Condition:
     # Only pause_minority's own watcher may start a node that it has paused.
     question = "{rabbit_boot_state:get(), rabbit:is_serving() orelse is_pid(whereis(rabbit_outside_app_process))}."
     try:
-        answer = session.ctl(broker, "rabbitmqctl", "eval", question, timeout=2 * PATIENCE).text.strip()
+        answer = session.ctl(broker, "rabbitmqctl", "eval", question, timeout=5 * PATIENCE).text.strip()
     except Failure:
         return "starting"
     if answer != "{ready,true}":

@@ -106,7 +106,7 @@ def _apply(run: Run, steps: list[Step]) -> None:
         if action == "fetch":
             _fetch(run.session, batch)
         elif action == "store":
-            if not any(step.action == "boot" for step in steps):  # which stores it anyway
+            if run.session.deployed:  # else the first boot stores it, in the same trip as its files
                 run.session.save()
         elif action == "boot":
             # Balancers that are not running start beside the brokers, and cost no time of their own.

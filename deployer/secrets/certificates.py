@@ -42,7 +42,9 @@ def ensure_certificates(cluster: str, state: State, wanted: Mapping[str, Sequenc
         )
         if not current:
             leaf = _issue(title.removeprefix("user:").encode()[:64].decode(errors="ignore"), names, signer)
-            state.certificates[title] = leaf.model_copy(update={"cert": leaf.cert + signer.endorsement * (title == SERVER)})
+            state.certificates[title] = leaf.model_copy(
+                update={"cert": leaf.cert + signer.endorsement * (title == SERVER)}
+            )
 
 
 def own_certificate(tls: Tls, needed: Iterable[str]) -> KeyPair:

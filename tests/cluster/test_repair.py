@@ -43,7 +43,7 @@ def test_a_late_broker_joins_and_nobody_gets_in_before(lab, shared):
         ),
         90,
     )
-    assert "admin" not in lab.cli("ctl", "--node", "rabbit-2", "list_users", code=None).stdout
+    assert "admin\t" not in lab.cli("ctl", "--node", "rabbit-2", "list_users", code=None).stdout
     status = lab.json("up")
     assert status["healthy"]
     # Beside the shared cluster, nothing clashes.
