@@ -18,7 +18,9 @@ for job in "$@"; do
                 micromamba create --yes --quiet --prefix "$PWD/.venv/conda" --channel conda-forge actionlint
                 ln -s ../conda/bin/actionlint .venv/bin/
             fi ;;
-        long) need vagrant ;;
+        long)
+            need vagrant
+            need docker-registry ;;
         benchmarks)
             need vde_switch vde-switch
             need wirefilter vde-wirefilter ;;

@@ -17,8 +17,10 @@ import yaml
 from deployer import api
 from deployer.broker.management import Management
 from deployer.converge.session import Session
+from deployer.proof.drill import faults
 from deployer.proof.drill.judge import judge
 from deployer.proof.drill.runner import loaded, settle
+from deployer.proof.drill.scenarios import Blow
 from deployer.proof.scratch import scratch_vhost
 from deployer.waiting import until_clear
 
@@ -171,14 +173,16 @@ class Lab:
         return next(it for it in self.management().get("queues/{}", vhost, disable_stats="true") if it["name"] == name)
 
     @contextlib.contextmanager
-    def under_load(self):
+    def under_load(self, avoiding=None):
         """The drill's clients run beside the block, and its judge must pass what they saw."""
         with Session(api.load(self.path).project) as session:
-            with scratch_vhost(session.read(), "load") as scratch, loaded(scratch, "load") as load:
+            doomed = avoiding and Blow("", [faults.kill(session.hosts[avoiding])])  # no tunnel goes through it
+            with scratch_vhost(session.read(), "load") as scratch, loaded(scratch, "load", doomed) as load:
                 yield load
                 assert settle(load, 60, 0.5) == []
-                session.project = api.load(self.path).project
-                session.read()
+                if not avoiding:
+                    session.project = api.load(self.path).project
+                    session.read()
             found = judge(load.history)
             assert (found.verdict, found.lost) == ("pass", 0), found
 

@@ -5,7 +5,6 @@ import json
 import logging
 import ssl
 
-from deployer.broker.management import Rejected
 from deployer.converge import containers, data
 from deployer.converge.boot import BootFailed, boot, roll_back, start_and_await
 from deployer.converge.gates import await_expendable
@@ -170,7 +169,12 @@ def _forget(run: Run, broker: Broker) -> None:
     others = [it for it in serving_brokers(run.session, run.seen) if it != broker]
     if not (peer := min(others, key=lambda it: it not in run.session.layout.brokers, default=None)):
         raise Failure(f"No other broker serves, so the cluster can't forget {broker.service}; see `mqdeploy status`.")
-    run.session.ctl(peer, "rabbitmqctl", "forget_cluster_node", broker.node, timeout=600)
+    try:
+        run.session.ctl(peer, "rabbitmqctl", "forget_cluster_node", broker.node, timeout=600)
+    except Failure:
+        # It forgets the node first and then its replicas. The next plan deals with those that are left.
+        if broker.node in [node["name"] for node in run.session.api(peer).get("nodes", columns="name")]:
+            raise
 
 
 def retire(run: Run, step: Step) -> None:
@@ -217,52 +221,6 @@ def _give_up_replicas(run: Run, broker: Broker) -> None:
             session.ctl(broker, "rabbitmq-streams", "delete_replica", "-p", queue.vhost, "--", queue.name, broker.node)
     if stuck := [it for it in list_queues(session.api(broker)) if it.type != "classic" and broker.node in it.members]:
         raise Failure(f"{broker.service} could not hand over {some(stuck)}, and was left running; run up again.")
-
-
-def replicate(run: Run, steps: list[Step]) -> None:
-    session = run.session
-    broker = serving_brokers(session, run.seen)[0]
-    api, patience = session.api(broker), session.project.spec.rabbitmq.sync_timeout / 1000
-    by_queue: dict[str, list[Step]] = {}
-    for step in steps:
-        by_queue.setdefault(step.target, []).append(step)
-
-    def add(body: dict[str, str]) -> list[str]:
-        place, node = (body["vhost"], body["name"]), {"node": body["node"]}
-        try:
-            if body["type"] == "stream":
-                session.ctl(broker, "rabbitmq-streams", "add_replica", "-p", place[0], "--", place[1], body["node"])
-                return []
-            if body["again"]:
-                if body["node"] in api.get("queues/{}/{}", *place).get("online", ()):
-                    return []
-                api.call("DELETE", "queues/quorum/{}/{}/replicas/delete", *place, body=node)
-            api.call("POST", "queues/quorum/{}/{}/replicas/add", *place, body=node, timeout=120)
-        except Failure as error:
-            # A queue takes one change of members at a time, and may be deleted at any.
-            return [] if isinstance(error, Rejected) and error.status == 404 else [str(error)]
-        return []
-
-    def grow(own: list[Step]) -> None:
-        for step in own:
-            if errors := until_clear(lambda body=step.body: add(body), min(patience, 30), 0.5):  # type: ignore[misc]
-                raise Failure(f"{step.target} could not get a replica: {errors[0]}")
-
-    each(grow, by_queue.values(), limit=4)
-    check = ("rabbitmq-diagnostics", "check_if_new_quorum_queue_replicas_have_finished_initial_sync")
-
-    def syncing(node: Broker) -> list[str]:
-        try:
-            session.ctl(node, *check)
-        except Failure as error:
-            return [str(error)]
-        return []
-
-    grown = [it for it in session.layout.brokers if any(step.body and step.body["node"] == it.node for step in steps)]
-    if late := [
-        text for texts in each(lambda it: until_clear(lambda: syncing(it), patience, 1), grown) for text in texts
-    ]:
-        raise Failure(f"New replicas are still catching up; run up again later. {late[0]}")
 
 
 def rebalance(run: Run, step: Step) -> None:

@@ -123,6 +123,12 @@ class Session:
 
     # Working together
 
+    def record(self) -> None:
+        """Put this run into the audit log, before its first change. A local engine has no team to tell."""
+        if self.project.inventory and self.deployed:
+            due = [name for name in self.project.hosts if self.views[name].files.get(AUDIT) != self._audit]
+            each(lambda name: self.write(name, {AUDIT: self._audit}), due)
+
     @cached_property
     def _who(self) -> str:
         try:

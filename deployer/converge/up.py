@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from deployer.converge import balancers, brokers, links, topology
+from deployer.converge import balancers, brokers, links, replicas, topology
 from deployer.converge.boot import boot
 from deployer.converge.observe import count_messages, observe, serving_brokers
 from deployer.converge.preflight import check_hosts, check_network
@@ -81,6 +81,7 @@ def up(session: Session, *, prune: bool = False, allow: frozenset[str] = frozens
         if unchecked and plan.steps[0].action != "fetch":
             check_network(session, unchecked)
             unchecked = []
+        session.record()
         moved = moved or any(step.services for step in plan.steps)
         _apply(Run(session, wanted, seen, allow), plan.steps)
         if plan.steps[0].action == "fetch":
@@ -116,7 +117,7 @@ def _apply(run: Run, steps: list[Step]) -> None:
         elif action in ("topology", "replicate"):
             if len(batch) >= 12:
                 log.info("Applying %d changes to %s", len(batch), "the topology" if batch[0].key else "replicas")
-            (topology.apply if batch[0].key else brokers.replicate)(run, batch)
+            (topology.apply if batch[0].key else replicas.apply)(run, batch)
         else:
             for step in batch[:1] if action == "retire" else batch:
                 _announce(step)

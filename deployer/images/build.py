@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 import re
 import shutil
 import tempfile
@@ -34,13 +33,11 @@ def build_all(versions: Sequence[str]) -> list[str]:
 def build_base(docker: Docker) -> str:
     """A minimal Debian, bootstrapped on this machine."""
     if not docker.image(names.BASE):
-        _need("mmdebstrap", "install it (Debian, Ubuntu: `apt-get install mmdebstrap fakechroot fakeroot`)")
+        _need("mmdebstrap", "install it (Debian, Ubuntu: `apt-get install mmdebstrap uidmap`)")
         log.info("Building %s", names.BASE)
         with tempfile.TemporaryDirectory() as folder:
             archive = f"{folder}/base.tar"
-            # fakechroot needs neither root nor subordinate user ids.
-            mode = "root" if os.getuid() == 0 else "fakechroot"
-            bootstrap = ["mmdebstrap", f"--mode={mode}", "--variant=apt", "--include=passwd", "trixie", archive]
+            bootstrap = ["mmdebstrap", "--variant=apt", "--include=passwd", "trixie", archive]
             docker.shell.run(bootstrap, timeout=PATIENCE)
             docker("import", archive, names.BASE, timeout=PATIENCE)
     return names.BASE

@@ -40,12 +40,15 @@ def restore(plan: Plan, wanted: Wanted, seen: Seen) -> None:
             continue  # it can't agree to a change
         where = {"vhost": queue.vhost, "name": queue.name, "type": queue.type}
         for node in queue.members:
-            if node in serving and node not in queue.online and queue.type == "quorum":
-                body = where | {"node": node, "again": True}
+            if node not in seen.members:
+                body = where | {"node": node, "drop": True, "add": False}
+                plan.steps.append(Step("replicate", str(queue), f"it still counts on {node}, which is gone", body=body))
+            elif node in serving and node not in queue.online and queue.type == "quorum":
+                body = where | {"node": node, "drop": True, "add": True}
                 plan.steps.append(Step("replicate", str(queue), f"its replica on {node} does not run", body=body))
         short = copies_wanted(layout.project, queue) - len(staying.intersection(queue.members))
         free = sorted((node for node in serving if node not in queue.members), key=lambda node: load[node])
         for node in free[: max(short, 0)]:
             load[node] += 1
-            body = where | {"node": node, "again": False}
+            body = where | {"node": node, "drop": False, "add": True}
             plan.steps.append(Step("replicate", str(queue), f"short of replicas; one more on {node}", body=body))

@@ -75,8 +75,10 @@ def parse_yaml(text: str, path: Path) -> Document:
     except yaml.MarkedYAMLError as error:
         # Never quote the line itself: it may hold a password.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tab = "\t" in "".join(text.split("\n")[line - 1 : line])
-        remedy = "indent with spaces, not tabs" if tab else "check the indentation, and quote values that hold : # * @"
+        near = "".join(text.split("\n")[max(line - 2, 0) : line])
+        remedy = "check the indentation, and quote values that hold : # * @"
+        if "\t" in near or "\xa0" in near:
+            remedy = "use plain spaces, not tabs or non-breaking ones"
         start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}{start}); {remedy}.") from None
     except yaml.YAMLError:

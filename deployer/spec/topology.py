@@ -21,9 +21,9 @@ def _typed(values: dict[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         known = key.removeprefix("x-")
         if known in NUMBER_KEYS and type(value) is not int:
-            if not re.fullmatch(r"-?[0-9]{1,18}", str(value)):
+            if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", str(value)):
                 raise ValueError(f"{key} must be a whole number; write digits alone, without a unit")
-            value = int(value)
+            value = int(str(value).partition(".")[0])
         elif known == "single-active-consumer":
             if (word := str(value).lower()) not in ("true", "yes", "on", "false", "no", "off"):
                 raise ValueError(f"{key} must be true or false")

@@ -1,13 +1,20 @@
 """The rendered files, judged by the programs that read them."""
 
+import socket
+import subprocess
+
+import bcrypt
 import pika
 import pytest
 import yaml
 
+from deployer.errors import Failure
+from deployer.hosts.base import pack
 from deployer.hosts.docker import Docker
 from deployer.hosts.local import LocalShell
-from deployer.images import names
+from deployer.images import names, supply
 from tests.lab import MQDEPLOY, ROOT, Lab, docker, eventually, sh
+from tests.unit.support import project
 
 EXAMPLES = sorted((ROOT / "inventories").glob("*/*.yaml"))
 
@@ -83,3 +90,29 @@ def test_built_images_keep_the_official_contract():
     )
     assert docker("run", "--rm", names.BUILT_HAPROXY, "id").startswith("uid=99(haproxy) gid=99")
     assert docker("inspect", "-f", "{{.Config.StopSignal}}", names.BUILT_HAPROXY) == "SIGUSR1"
+
+
+@pytest.mark.long
+def test_a_private_registrys_login_is_used_for_the_pull(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        server = f"127.0.0.1:{free.getsockname()[1]}"
+    (tmp_path / "htpasswd").write_bytes(b"ops:" + bcrypt.hashpw(b"pa:ss", bcrypt.gensalt(4)))
+    settings = {"version": 0.1, "storage": {"inmemory": {}}, "http": {"addr": server}}
+    settings["auth"] = {"htpasswd": {"realm": "test", "path": str(tmp_path / "htpasswd")}}
+    (tmp_path / "registry.yml").write_text(yaml.safe_dump(settings))
+    image, engine, own = f"{server}/private:1", Docker(LocalShell()), ["docker", "--config", tmp_path]
+    with subprocess.Popen(
+        ["docker-registry", "serve", tmp_path / "registry.yml"], stderr=subprocess.DEVNULL
+    ) as registry:
+        try:
+            eventually(lambda: sh(*own, "login", "-u", "ops", "-p", "pa:ss", server, code=None).returncode == 0)
+            engine("import", "-", image, stdin=pack({"file": b"private"}))
+            sh(*own, "push", image)
+            docker("rmi", image)
+            with pytest.raises(Failure, match="can't be pulled"):
+                supply.fetch(project({"name": "a"}), engine, image)
+            login = {"server": server, "username": "ops", "password": "pa:ss"}
+            supply.fetch(project({"name": "a", "registry": login}), engine, image)
+            docker("rmi", image)
+        finally:
+            registry.terminate()

@@ -55,6 +55,8 @@ def test_a_late_broker_joins_and_nobody_gets_in_before(lab, shared):
 
 def test_messages_survive_removed_containers_and_a_moved_folder(lab, tmp_path):
     lab.fill("kept", 20)
+    # For the next test: RabbitMQ forgets a Raft group that was made in the last half second before a power loss.
+    lab.fill("log", 3, **{"x-queue-type": "stream"})
     url = lab.login().amqp_url
     lab.cli("down")
     assert labelled(lab.name) == []
@@ -66,7 +68,6 @@ def test_messages_survive_removed_containers_and_a_moved_folder(lab, tmp_path):
 
 def test_a_power_loss_that_takes_the_first_disk_needs_no_help(lab):
     lab.fill("kept", 20)
-    lab.fill("log", 3, **{"x-queue-type": "stream"})
     docker("kill", *labelled(lab.name))
     wipe(lab, "rabbit-1")
     assert lab.json("up")["healthy"]

@@ -156,10 +156,11 @@ def test_the_lock_names_its_holder_and_ends_with_it(lab):
     lab.up()
 
 
-def test_drills_ask_first_and_lose_nothing(lab):
+def test_drills_ask_first_and_lose_nothing(fleet, lab):
     assert "--yes" in lab.cli("drill", code=1).stderr
     assert "--allow blackout" in lab.cli("drill", "--yes", "--scenario", "blackout", code=1).stderr
     assert lab.json("drill", "--yes", "--scenario", "partition", "--scenario", "kill-haproxy")["passed"]
+    assert fleet.run("mq3", f"cat {FOLDER}/state/audit.log").endswith(" drill partition kill-haproxy")
 
 
 def test_one_holder_remains_after_a_paused_one_resumes(fleet, lab):
@@ -207,13 +208,14 @@ def test_the_cluster_returns_by_itself_after_all_hosts_lose_power(fleet, lab):
 
 
 def test_an_unreachable_host_stops_a_change_and_can_be_replaced(fleet, lab):
-    docker("kill", fleet.container("mq3"))
-    status = lab.json("status", code=1)
-    assert "mq3: unreachable" in status["problems"][0]
-    assert [node["running"] for node in status["nodes"]] == [True, True, False]
-    assert "Nothing is changed" in lab.cli("up", code=1).stderr
-    lab.hosts(fleet.inventory(brokers=("mq1", "mq2", "mq4")))
-    assert [node["host"] for node in lab.json("up")["nodes"]] == ["mq1", "mq2", "mq4"]
+    with lab.under_load(avoiding="mq3"):
+        docker("kill", fleet.container("mq3"))
+        status = lab.json("status", code=1)
+        assert "mq3: unreachable" in status["problems"][0]
+        assert [node["running"] for node in status["nodes"]] == [True, True, False]
+        assert "Nothing is changed" in lab.cli("up", code=1).stderr
+        lab.hosts(fleet.inventory(brokers=("mq1", "mq2", "mq4")))
+        assert [node["host"] for node in lab.json("up")["nodes"]] == ["mq1", "mq2", "mq4"]
     assert len(lab.queue("kept")["members"]) == 3 and lab.take("kept") == list(range(50))
 
 

@@ -44,6 +44,7 @@ def drill(
     status = status_of(session.require_deployed())
     if problems := status.problems + [f"{name} is drained." for name in session.state.drained]:
         raise Failure("\n".join([f"Refused: {project.name} is degraded, and a fault could take it down.", *problems]))
+    session.record()
     outcomes: list[Outcome] = []
     with scratch_vhost(session, "drill") as scratch:
         for number, name in enumerate(scenarios or [it for it in DEFAULT_SET if not unfit(project, it)], 1):
