@@ -22,6 +22,7 @@ def make_plan(wanted: Wanted, seen: Seen, *, prune: bool = False, allow: frozens
     replicas.restore(plan, wanted, seen)
     balancers.converge(plan, wanted, seen)
     brokers.remove_leaving(plan, wanted, seen)
+    upgrade.end_mirroring(plan, wanted, seen)
     upgrade.enable_flags(plan, wanted, seen, allow)
     brokers.roll(plan, wanted, seen)
     balancers.gateways(plan, wanted, seen)

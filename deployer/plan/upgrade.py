@@ -1,5 +1,6 @@
 """The rules for changing the RabbitMQ version, all checked before anything stops."""
 
+from deployer.broker.queues import MIRROR_KEYS
 from deployer.broker.versions import SERIES, numbers, series_name, series_of
 from deployer.plan.observed import Seen, some
 from deployer.plan.steps import Plan, Step, Wanted
@@ -89,6 +90,19 @@ def _check_defaults(plan: Plan, wanted: Wanted, seen: Seen, start: str, goal: st
             plan.refusals.append(f"{finding} Remove them, or first run up on {start} with `{_PERMIT_TRANSIENT}: true`.")
         else:
             plan.notices.append(finding)
+
+
+def end_mirroring(plan: Plan, wanted: Wanted, seen: Seen) -> None:
+    """RabbitMQ 4 refuses to boot while any policy asks for mirrors, even one that matches no queue."""
+    if wanted.layout.project.spec.series.mirroring:
+        return
+    for key, body in (seen.definitions or {}).items():
+        policy = body["value"] if key.kind == "operator_policy" else body
+        if key.kind in ("policy", "operator_policy") and policy["definition"].keys() & MIRROR_KEYS:
+            rest = policy | {"definition": {k: v for k, v in policy["definition"].items() if k not in MIRROR_KEYS}}
+            new = body | {"value": rest} if key.kind == "operator_policy" else rest
+            action, reason = "update" if rest["definition"] else "delete", "RabbitMQ 4 won't boot beside its ha- keys"
+            plan.steps.append(Step(action, str(key), reason, key=key, body=new if rest["definition"] else None))
 
 
 def enable_flags(plan: Plan, wanted: Wanted, seen: Seen, allow: frozenset[str]) -> None:
