@@ -231,19 +231,12 @@ def rebalance(run: Run, step: Step) -> None:
     run.session.save(containers.forget_last_good(run.session))
 
 
-def enable_flag(run: Run, step: Step) -> None:
-    session = run.session
-    live_apis(session)[0].call("PUT", "feature-flags/{}/enable", step.target, body={}, timeout=900)
-    if step.target == "khepri_db":
-        session.state.khepri = True
-        session.save()
-
-
 def check_cluster_status(session: Session) -> list[str]:
     """A second opinion from RabbitMQ's own tool, which also proves that the cookie works for operators."""
     layout = session.layout
     broker = next(it for it in layout.brokers if not layout.is_drained(it.service))
     status = json.loads(session.ctl(broker, "rabbitmqctl", "cluster_status", "--formatter=json").out)
     expected = {it.node for it in layout.brokers if not layout.is_drained(it.service)}
-    found = [f"rabbitmqctl cluster_status lacks {node}." for node in sorted(expected - set(status["running_nodes"]))]
+    # Each running node has a version. 4.1 garbles running_nodes in JSON.
+    found = [f"rabbitmqctl cluster_status lacks {node}." for node in sorted(expected - status["versions"].keys())]
     return found + [f"rabbitmqctl cluster_status reports {key}." for key in ("partitions", "alarms") if status.get(key)]

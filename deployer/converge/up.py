@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
-from deployer.converge import balancers, brokers, links, replicas, topology
+from deployer.converge import balancers, brokers, flags, links, replicas, topology
 from deployer.converge.boot import boot
 from deployer.converge.observe import count_messages, observe, serving_brokers
 from deployer.converge.preflight import check_hosts, check_network
@@ -30,7 +30,6 @@ SETTLE = 30
 _ACTIONS: dict[str, Callable[[Run, Step], None]] = {
     "admit": brokers.admit,
     "drain": brokers.drain,
-    "enable": brokers.enable_flag,
     "force-boot": brokers.force_boot,
     "grant": links.grant,
     "introduce": brokers.introduce,
@@ -109,6 +108,8 @@ def _apply(run: Run, steps: list[Step]) -> None:
         elif action == "store":
             if run.session.deployed:  # else the first boot stores it, in the same trip as its files
                 run.session.save()
+        elif action == "enable":
+            flags.enable(run, batch)
         elif action == "boot":
             # Balancers that are not running start beside the brokers, and cost no time of their own.
             extra = [name for step in steps if step.action == "start" for name in step.services]
