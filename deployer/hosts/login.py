@@ -15,6 +15,7 @@ import paramiko
 
 from deployer.errors import Unreachable
 from deployer.hosts.local import LocalShell
+from deployer.hosts.transport import Transport
 from deployer.spec.inventory import Ssh
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # we report its errors in our own words
@@ -69,7 +70,7 @@ def _open(name: str, login: Ssh, arguments: list[str], depth: int) -> Link:
             through = _open(f"{name} (jump host)", login, hop, depth + 1)
             undo.callback(through.close)
         try:
-            transport = paramiko.Transport(_dial(options, through, host, port, user))
+            transport = Transport(_dial(options, through, host, port, user))
             undo.callback(transport.close)
             transport.banner_timeout = transport.auth_timeout = TIMEOUT
             _check_host_key(name, transport, login, options)

@@ -8,10 +8,13 @@ import socket
 import ssl
 import subprocess
 
+import paramiko
 import pika
 import pytest
 import testinfra
 
+from deployer import api
+from deployer.converge.session import Session
 from deployer.secrets import certificates
 from deployer.secrets.state import State
 from deployer.waiting import each
@@ -154,6 +157,19 @@ def test_the_lock_names_its_holder_and_ends_with_it(lab):
         process.communicate()
     eventually(lambda: lab.json("status", code=None)["healthy"])
     lab.up()
+
+
+def test_a_packet_that_its_channels_close_overtook_does_not_end_the_connection(fleet, lab):
+    with Session(api.load(lab.path).project) as session:
+        remote = session.hosts["mq2"]
+        with remote._channel(["true"]) as channel:
+            eventually(lambda: channel.closed)
+            remote.run(["true"])  # by its end, sshd has freed the channel
+            late = paramiko.Message(paramiko.common.cMSG_CHANNEL_EOF + channel.remote_chanid.to_bytes(4))
+            channel.transport._send_user_message(late)
+            with channel.transport.open_session(timeout=10) as another:
+                another.exec_command("true")
+                assert another.recv_exit_status() == 0
 
 
 def test_drills_ask_first_and_lose_nothing(fleet, lab):
