@@ -24,7 +24,7 @@ TIMINGS = {
     "fast": Timings(
         check_every=200,
         check_connect=120,
-        connect=250,
+        connect=150,
         answer=500,
         hold=570,
         advert=150,
@@ -39,7 +39,7 @@ TIMINGS = {
         check_connect=1500,
         connect=1500,
         answer=2000,
-        hold=1500,
+        hold=3000,
         advert=1000,
         raft_silence=3000,
         raft_poll=1000,
