@@ -219,7 +219,13 @@ def _give_up_replicas(run: Run, broker: Broker) -> None:
     for queue in run.seen.queues or ():
         if queue.type == "stream" and broker.node in queue.members and len(queue.members) > 1:
             session.ctl(broker, "rabbitmq-streams", "delete_replica", "-p", queue.vhost, "--", queue.name, broker.node)
-    if stuck := [it for it in list_queues(session.api(broker)) if it.type != "classic" and broker.node in it.members]:
+
+    def held() -> list[str]:  # a stream's record follows its members only after a moment
+        return [
+            str(it) for it in list_queues(session.api(broker)) if it.type != "classic" and broker.node in it.members
+        ]
+
+    if stuck := until_clear(held, 30, 0.2):
         raise Failure(f"{broker.service} could not hand over {some(stuck)}, and was left running; run up again.")
 
 
