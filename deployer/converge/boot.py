@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from deployer.broker.management import Rejected, mask
 from deployer.converge import containers
+from deployer.converge.observe import list_queues
 from deployer.converge.session import Session
 from deployer.errors import Failure, Unreachable
 from deployer.plan.changes import needs_new_container, needs_new_files
@@ -15,7 +16,7 @@ from deployer.plan.observed import Seen
 from deployer.plan.steps import Wanted
 from deployer.render.layout import Broker
 from deployer.render.services import DEFINITION, Service
-from deployer.waiting import each
+from deployer.waiting import each, until_clear
 
 log = logging.getLogger("mqdeploy")
 BOOT_PATIENCE = 1800
@@ -107,9 +108,20 @@ def roll_back(session: Session, error: BootFailed, brokers: Sequence[Broker]) ->
         restored = containers.in_folder(broker.service, files | {containers.LAST_GOOD: b""})
         session.write(broker.host, containers.with_compose_file(session, broker.host, restored))
     start_and_await(session, brokers)
+    late = until_clear(lambda: _lagging_replicas(session, error.broker), 60, 0.3)
     return Failure(
         f"{error}\nIt runs with its old configuration again, and the change stopped there. Correct the spec."
+        + (f"\nNot all its replicas are back yet ({late[0]}); see `mqdeploy status`." if late else "")
     )
+
+
+def _lagging_replicas(session: Session, broker: Broker) -> list[str]:
+    """A stream's replica starts some seconds after its broker."""
+    try:
+        queues = list_queues(session.api(broker))
+    except Failure as error:
+        return [str(error)]
+    return [str(it) for it in queues if broker.node in it.members and broker.node not in it.online]
 
 
 def await_serving(session: Session, brokers: Sequence[Broker]) -> None:
