@@ -116,7 +116,9 @@ def enable_flags(plan: Plan, wanted: Wanted, seen: Seen, allow: frozenset[str]) 
             plan.steps.append(Step("enable", name, reason, irreversible=True))
     if KHEPRI in seen.disabled_flags and series_of(have[0]).stable_khepri:
         if "khepri" in allow or series_of(goal).strict:
-            reason = "this moves the metadata from Mnesia to Khepri for good, as 4.3 requires"
-            plan.steps.append(Step("enable", KHEPRI, reason, consent="khepri", irreversible=True))
+            reason = (
+                "this moves the metadata from Mnesia to Khepri for good, as 4.3 requires; clients are out meanwhile"
+            )
+            plan.steps.append(Step("enable", KHEPRI, reason, "restart", "khepri", irreversible=True))
         else:
             plan.notices.append("The metadata is still in Mnesia; `up --allow khepri` moves it to Khepri, for good.")

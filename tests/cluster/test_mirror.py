@@ -16,6 +16,16 @@ VHOST = {
     "policies": {"ttl": {"pattern": "^orders$", "definition": {"message-ttl": 86400000}, "priority": 5}},
 }
 
+# What a node that is late in the move to Khepri does to the others, made certain: the vhosts look themselves up just then.
+MOMENT_WITHOUT_TABLES = """
+spawn(fun Wait() -> case catch mnesia_to_khepri:is_migration_finished(rabbitmq_metadata, <<"rabbitmq_metadata">>) of
+    true ->
+        {ok, _} = khepri_adv:unregister_projections(rabbitmq_metadata, [rabbit_khepri_vhost]),
+        [element(5, Vhost) ! check_vhost || Node <- rabbit_nodes:list_members(), Vhost <- erpc:call(Node, ets, tab2list, [rabbit_vhost_sup_sup])],
+        timer:sleep(50), rabbit_khepri:init(false), persistent_term:put(moment, came);
+    _ -> timer:sleep(1), Wait() end end).
+"""
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
@@ -86,7 +96,12 @@ def test_the_upgrade_loses_nothing_and_khepri_needs_consent(lab):
     assert [node["version"] for node in status["nodes"]] == ["4.2.5"] * 3
     assert flag() == "disabled"
     assert "downgrade" in lab.up(code=1, rabbitmq={"version": "3.13"}).stderr
-    lab.up("--allow", "khepri", rabbitmq={"version": "4.2"})
+    lab.write(rabbitmq={"version": "4.2"}).fill("plain", 5, **{"x-queue-type": "classic"})
+    lab.cli("ctl", "eval", MOMENT_WITHOUT_TABLES)
+    with lab.under_load():
+        lab.up("--allow", "khepri")
+    assert lab.cli("ctl", "eval", "persistent_term:get(moment).").stdout == "came\n"
+    assert lab.take("plain") == list(range(5))
     assert flag() == "enabled"
     assert lab.take("orders") == list(range(301))
 
