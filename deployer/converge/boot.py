@@ -140,12 +140,14 @@ def await_serving(session: Session, brokers: Sequence[Broker]) -> None:
             for broker in waiting:
                 container = session.views[broker.host].containers.get(broker.service)
                 if not container or not container.running or container.restarts > restarts[broker]:
+                    if container and container.restarts <= restarts[broker] + 2 and _lost_a_race(session, broker):
+                        continue
                     raise BootFailed(broker, f"{broker.node} failed to boot:\n{_failure_lines(session, broker)}")
         if now > next_word:
             next_word = now + 15
             for broker in waiting:
-                last = session.dockers[broker.host].logs(broker.container, "--tail=1").strip()
-                log.info("%s is still booting: %s", broker.node, _clean(session, last)[:160])
+                last = session.dockers[broker.host].logs(broker.container, "--tail=5")
+                log.info("%s is still booting: %s", broker.node, _clean(session, last).strip().split("\n")[-1][:160])
         if now > started + BOOT_PATIENCE:
             raise Failure(f"{waiting[0].node} is still booting, and is left to it; see `mqdeploy logs`.")
 
@@ -160,6 +162,13 @@ def _serves(session: Session, broker: Broker) -> bool:
         return error.status == 404 or (error.status == 401 and session.state.formed)
     except Failure:
         return False
+
+
+def _lost_a_race(session: Session, broker: Broker) -> bool:
+    """A peer that boots at the same moment can crash a broker's first look at Mnesia. The engine restarts it."""
+    container = session.views[broker.host].containers[broker.service]
+    logs = session.dockers[broker.host].logs(broker.container, "--tail=2000")
+    return container.status != "exited" and "check_mnesia_consistency" in logs
 
 
 def _failure_lines(session: Session, broker: Broker) -> str:

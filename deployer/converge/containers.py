@@ -1,6 +1,7 @@
 """Creates and removes containers, and keeps their stored files in step."""
 
 import json
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from deployer.converge.session import Session
 from deployer.hosts.base import Files, pack, unpack
 from deployer.render.services import APPLIED, DEFINITION, Service, compose_file
 from deployer.secrets.state import Member
-from deployer.waiting import each
+from deployer.waiting import each, together
 
 # For operators: what plain Compose needs in order to run this host's part.
 COMPOSE_FILE = "docker-compose.yml"
@@ -112,7 +113,20 @@ def stop(session: Session, service: str) -> None:
     if container.status == "paused":
         docker("unpause", container.name)
     seconds = session.project.spec.rabbitmq.stop_timeout // 1000 if container.role == "rabbitmq" else 10
-    docker("stop", "-t", str(seconds), container.name, timeout=seconds + 60)
+    stopped = threading.Event()
+
+    def insist() -> None:
+        """Early in its boot a broker misses the signal, and would run on until the time is up."""
+        while not stopped.wait(3):
+            docker.attempt("kill", "--signal=TERM", container.name)
+
+    def wait() -> None:
+        try:
+            docker("stop", "-t", str(seconds), container.name, timeout=seconds + 60)
+        finally:
+            stopped.set()
+
+    together(wait, insist)
 
 
 def discard(session: Session, host: str, service: str) -> None:

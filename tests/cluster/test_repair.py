@@ -58,6 +58,7 @@ def test_messages_survive_removed_containers_and_a_moved_folder(lab, tmp_path):
     # For the next test: RabbitMQ forgets a Raft group that was made in the last half second before a power loss.
     lab.fill("log", 3, **{"x-queue-type": "stream"})
     url = lab.login().amqp_url
+    docker("restart", lab.container("rabbit-3"))  # so early in its boot, it misses a first signal
     lab.cli("down")
     assert labelled(lab.name) == []
     assert not lab.json("status", code=1)["healthy"]
