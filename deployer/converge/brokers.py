@@ -51,6 +51,12 @@ def unlock(run: Run, step: Step) -> None:
     session.ctl(broker, "rabbitmqctl", "set_user_tags", DEPLOYER_USER, "administrator")
 
 
+def resume(run: Run, step: Step) -> None:
+    broker = run.session.broker(step.target)
+    for vhost in run.seen.nodes[broker.service].stopped_vhosts:
+        run.session.api(broker).call("POST", "vhosts/{}/start/{}", vhost, broker.node, body={}, timeout=600)
+
+
 def refresh(run: Run, step: Step) -> None:
     """Give a running broker new peers, plugins and certificates."""
     session, service = run.session, run.wanted.services[step.target]
@@ -105,7 +111,14 @@ def roll(run: Run, step: Step) -> None:
 
 def take_out(session: Session, broker: Broker) -> None:
     """Draining fails the balancers' check, moves the leaders and then sends the clients away."""
-    session.ctl(broker, "rabbitmq-upgrade", "drain", timeout=600)
+    for tries_left in (4, 3, 2, 1, 0):
+        try:
+            session.ctl(broker, "rabbitmq-upgrade", "drain", timeout=600)
+            break
+        except Failure as error:
+            # It trips over a client that leaves by itself just then.
+            if not tries_left or "put into maintenance mode" not in str(error):
+                raise
     session.drop_connections()  # a drained broker still answers on those
     _await_balancers(session, broker, present=False)
 

@@ -95,9 +95,10 @@ def node_view(session: Session, broker: Broker, patience: float = PATIENCE) -> N
     api = session.api(broker)
     try:
         api.get("whoami", timeout=patience / 2)
-        nodes, alarms = together(
+        nodes, alarms, vhosts = together(
             lambda: api.get("nodes", columns="name,running,partitions", timeout=3 * patience),
             lambda: api.failing("local-alarms", 3 * patience),
+            lambda: (api.failing("virtual-hosts", 3 * patience) or {}).get("virtual-hosts", ()),
         )
     except Failure as error:
         if isinstance(error, Rejected) and error.status == 401 and session.state.formed:
@@ -113,6 +114,7 @@ def node_view(session: Session, broker: Broker, patience: float = PATIENCE) -> N
         running=frozenset(node["name"] for node in nodes if node.get("running")),
         partitions=tuple(peer for node in nodes if node["name"] == broker.node for peer in node.get("partitions", ())),
         alarms=tuple(f"{broker.node} has a {alarm['resource']} alarm" for alarm in (alarms or {}).get("alarms", ())),
+        stopped_vhosts=tuple(name for name in vhosts if not name.startswith(SCRATCH_PREFIX)),
         version=version,
     )
 

@@ -37,6 +37,7 @@ _ACTIONS: dict[str, Callable[[Run, Step], None]] = {
     "rebalance": brokers.rebalance,
     "refresh": brokers.refresh,
     "restart": brokers.restart_all,
+    "resume": brokers.resume,
     "retire": brokers.retire,
     "roll": brokers.roll,
     "start-over": brokers.start_over,

@@ -139,6 +139,8 @@ def _repair(plan: Plan, wanted: Wanted, seen: Seen, members: list[Broker]) -> No
         if name in wanted.services:
             plan.steps.append(Step("join", name, "it has lost its data, and gets new replicas", services=(name,)))
     for name, view in views.items():
+        if view.stopped_vhosts:
+            plan.steps.append(Step("resume", name, f"its vhost {some(view.stopped_vhosts)} has stopped"))
         if layout.is_drained(name) and view.condition == "serving":
             plan.steps.append(Step("drain", name, "it is marked as drained", "restart", services=(name,)))
 

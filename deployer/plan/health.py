@@ -40,6 +40,8 @@ def broker_problems(layout: Layout, seen: Seen) -> Iterator[str]:
             yield f"{broker.node} lists the members {some(sorted(view.members))}, not {some(sorted(expected))}."
         elif apart := sorted((serving - view.running) | set(view.partitions)):
             yield f"{broker.node} is partitioned from {some(apart)}; check the network between them."
+        if view.stopped_vhosts:
+            yield f"{broker.node} turns clients away from the vhost {some(view.stopped_vhosts)}; run `mqdeploy up`."
         yield from (f"{alarm}: publishers are blocked." for alarm in view.alarms)
     gone = [it.node for it in layout.brokers if seen.nodes[it.service].blank or seen.hosts[it.host].error]
     if layout.state.formed and len(layout.brokers) > 1 and len(layout.brokers) - len(gone) <= len(layout.brokers) // 2:

@@ -43,6 +43,7 @@ class NodeView:
     running: frozenset[str] = frozenset()
     partitions: tuple[str, ...] = ()
     alarms: tuple[str, ...] = ()
+    stopped_vhosts: tuple[str, ...] = ()
     version: str = ""
     blank: bool = False  # it has never served with the data that it has now
     detail: str = ""

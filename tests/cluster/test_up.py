@@ -171,6 +171,15 @@ def test_the_check_fails_a_broker_that_does_not_serve_and_up_revives_it(shared, 
     assert shared.started() == before
 
 
+def test_a_vhost_that_has_stopped_on_one_broker_is_named_and_started(shared):
+    stop = 'supervisor:terminate_child(rabbit_vhost_sup_sup, element(4, hd(ets:lookup(rabbit_vhost_sup_sup, <<"/">>))))'
+    # For its first minutes, a broker would start the vhost again by itself.
+    quiet = "erpc:multicall(rabbit_nodes:list_running(), rabbit_vhosts, disable_reconciliation, [])"
+    shared.cli("ctl", "--node", "rabbit-2", "eval", f"{quiet}, ok = {stop}.")
+    assert "rabbit-2 turns clients away from the vhost /" in " ".join(shared.json("status", code=1)["problems"])
+    assert "Resume rabbit-2" in shared.up().stderr
+
+
 def test_the_vip_follows_haproxy_and_does_not_move_back(shared):
     status = shared.json("status")
     holder = next(it for it in status["balancers"] if it["name"] == status["vip"]["holder"])
