@@ -4,7 +4,7 @@ WORKERS ?= --numprocesses 2 --dist loadgroup
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: up down test test-long lint bench docs hosts hosts-down
+.PHONY: up down test test-long lint compiled bench docs hosts hosts-down
 
 up: .venv/installed
 	@sh scripts/install-tools.sh images
@@ -13,13 +13,13 @@ up: .venv/installed
 down: .venv/installed
 	@$(BIN)/mqdeploy down $(SPEC)
 
-test: lint
+test: lint compiled
 	@sh scripts/install-tools.sh images tests
 	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 3.13
 	$(BIN)/pytest $(WORKERS)
 
 # The version matrix, larger clusters and chaos.
-test-long: .venv/installed-dev
+test-long: compiled
 	@sh scripts/install-tools.sh images tests long
 	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 4.1 --rabbitmq 4.0 --rabbitmq 3.13
 	$(BIN)/pytest $(WORKERS) -m long
@@ -30,9 +30,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every run of the command would compile the package again.
+compiled: .venv/installed-dev
+	$(BIN)/python -m compileall -q deployer
+
 # `make bench` runs them all; `make bench ONLY=failover` one.
-ONLY ?= deploy topology client hosts failover stability
-bench: .venv/installed-dev
+ONLY ?= deploy topology client hosts commands failover stability
+bench: compiled
 	@sh scripts/install-tools.sh images benchmarks
 	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 3.13
 	for name in $(ONLY); do $(BIN)/python -m benchmarks.$$name || exit; done

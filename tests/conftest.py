@@ -12,3 +12,13 @@ def pytest_collection_modifyitems(items):
     sharing = {item.path for item in items if "mq_cluster" in item.fixturenames}
     for item in items:
         item.add_marker(pytest.mark.xdist_group("shared" if item.path in sharing else item.path.stem))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """A cluster is gone by the time anyone reads a failure, so the report takes its complaints along."""
+    report = yield
+    for lab in item.funcargs.values() if report.when == "call" and report.failed else ():
+        if hasattr(lab, "complaints"):
+            report.sections.append((f"warnings and errors of {lab.name}", lab.complaints()))
+    return report

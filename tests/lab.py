@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import signal
 import ssl
@@ -116,6 +117,10 @@ class Lab:
         eventually(then)
         os.killpg(process.pid, signal.SIGKILL)
         process.communicate()
+
+    def complaints(self):
+        lines = self.cli("logs", "--tail=3000", code=None).said.splitlines()
+        return "\n".join([line[:240] for line in lines if re.search(r"\[(warning|error|critical)\]", line)][-150:])
 
     def container(self, service):
         return f"{self.name}-{service}"
