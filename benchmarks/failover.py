@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import json
 import statistics
+import sys
 from dataclasses import replace
 
 from benchmarks import recipe
@@ -56,7 +57,7 @@ def trial(load, blows, patient, until_delivered, heal=None):
     return judge(load.history)
 
 
-def ours(names, trials, **spec):
+def ours(names, trials, reload, **spec):
     results = {name: [] for name in names}
     with deployed(**spec) as (_, session), scratch_vhost(session, "drill") as scratch:
         for number, name in itertools.product(range(trials), names):
@@ -70,7 +71,10 @@ def ours(names, trials, **spec):
 
             with Load(queue) as load:
                 load.start(place(scratch, target), place(scratch, target), target)
+                for balancer in session.layout.balancers * reload:  # which leaves the clients with its old workers
+                    run("docker", "exec", session.layout.container(balancer.haproxy), "sh", "-c", "kill -USR2 1")
                 results[name].append(trial(load, blow.faults, name not in SILENT_MOVES or number == 0, False, heal))
+            print(f"ours, {name}: {gap(name, results[name][-1])} s", file=sys.stderr, flush=True)
             session.api(session.layout.brokers[0]).delete("queues/{}/{}", scratch.name, queue)
     return results
 
@@ -130,6 +134,7 @@ def theirs(names, trials, version):
                     load, recipe_faults(name), name not in SILENT_MOVES or first, first and name == "isolate-balancer"
                 )
             results[name].append(found)
+            print(f"recipe, {name}: {gap(name, found)} s", file=sys.stderr, flush=True)
     return results
 
 
@@ -140,6 +145,7 @@ def main():
     parser.add_argument("--recipe-trials", type=int, default=3, help="0 prints our figures alone")
     parser.add_argument("--version", default="4.2")
     parser.add_argument("--tls", action="store_true")
+    parser.add_argument("--reload", action="store_true", help="reload our HAProxy between connecting and the fault")
     options = parser.parse_args()
     groups = [([name for name in options.faults if name != "mirror"], options.version, "quorum")]
     for names, version, mode in [*groups, ([name for name in options.faults if name == "mirror"], "3.13", "mirror")]:
@@ -149,14 +155,19 @@ def main():
                 "replication": {"mode": mode},
                 "tls": "auto" if options.tls else "off",
             }
-            mine, baseline = ours(names, options.trials, **spec), theirs(names, options.recipe_trials, version)
+            mine = ours(names, options.trials, options.reload, **spec)
+            baseline = theirs(names, options.recipe_trials, version)
             for name in names:
                 summarize(name, mine[name], baseline[name])
 
 
+def gap(name, judgement):
+    return judgement.publisher_gap_s if name in SILENT_MOVES else judgement.outage_s
+
+
 def summarize(name, mine, baseline):
     def gaps(trials):
-        return [it.publisher_gap_s if name in SILENT_MOVES else it.outage_s for it in trials]
+        return [gap(name, it) for it in trials]
 
     delay = max(it.delivery_delay_s for it in mine)
     print(

@@ -30,7 +30,9 @@ def main() -> None:
     # A CI job that is cancelled gets the same cleaning up as Ctrl-C.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    gc.set_threshold(100_000)  # loading builds many objects and no garbage
+    # Importing and loading build many objects and no garbage.
+    gc.freeze()
+    gc.set_threshold(100_000)
     try:
         sys.exit(cli.main(standalone_mode=False))
     except click.ClickException as error:
