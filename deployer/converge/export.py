@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import json
-import os
 from pathlib import Path
 
 from deployer.broker.definitions import as_export
@@ -16,6 +15,7 @@ from deployer.images import supply
 from deployer.render.layout import Layout
 from deployer.render.monitoring import monitoring_files
 from deployer.render.services import DEFINITION, compose_file, render_services
+from deployer.secrets.files import write_private
 from deployer.secrets.state import FOLDER, Site, State, newest_state
 from deployer.spec.project import Project
 
@@ -40,8 +40,7 @@ def render_to(project: Project, folder: Path, *, live: bool = False) -> list[Pat
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(folder / name, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(content)
+        write_private(folder / name, content, "wb")
     return [folder / name for name in sorted(files)]
 
 

@@ -143,8 +143,10 @@ def list_queues(api: Management, vhost: str | None = None, *, thorough: bool = F
     queues = api.get(*path, columns=_QUEUE_FIELDS, disable_stats="true", timeout=120)
     queues = [raw for raw in queues if vhost or not raw["vhost"].startswith(SCRATCH_PREFIX)]
     if thorough:
+        # This may wait on a replica that is restarting, and asking again is quicker.
+        patience = 2 * PATIENCE + len(queues) / 20
         asked = api.get(
-            *path, columns="vhost,name,online", disable_stats="true", enable_queue_totals="true", timeout=300
+            *path, columns="vhost,name,online", disable_stats="true", enable_queue_totals="true", timeout=patience
         )
         online = {(raw["vhost"], raw["name"]): raw["online"] for raw in asked if isinstance(raw.get("online"), list)}
         queues = [raw | {"online": online.get((raw["vhost"], raw["name"]), raw.get("online"))} for raw in queues]

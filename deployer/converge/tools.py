@@ -25,20 +25,22 @@ def find(session: Session, names: Sequence[str]) -> list[tuple[str, Container]]:
 
 
 def logs(session: Session, names: Sequence[str], tail: int, follow: bool, show: Callable[[str], None]) -> None:
-    def stream(host: str, box: Container) -> None:
-        rest = b""
+    def stream(host: str, box: Container) -> list[str]:
+        rest, kept = b"", list[str]()
 
         def sink(chunk: bytes) -> None:
             nonlocal rest
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 text = re.sub(r"\x1b\[[0-9;]*m", "", line.decode(errors="replace")).expandtabs().rstrip()
-                show(f"{box.service} | {hide_secrets(session, text)}")
+                (show if follow else kept.append)(f"{box.service} | {hide_secrets(session, text)}")
 
         options = [f"--tail={tail}", *["--follow"] * follow]
         session.dockers[host].attempt("logs", *options, box.name, timeout=None if follow else 60, sink=sink)
+        return kept
 
-    each(lambda pair: stream(*pair), find(session, names), limit=64 if follow else 1)
+    for lines in filter(None, each(lambda pair: stream(*pair), find(session, names), limit=64)):
+        show("\n".join(lines))
 
 
 def ctl(session: Session, node: str | None, arguments: Sequence[str]) -> Result:

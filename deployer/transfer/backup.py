@@ -20,6 +20,7 @@ from deployer.hosts.base import pack, unpack
 from deployer.plan.observed import SCRATCH_PREFIX, some
 from deployer.render.policies import FALLBACK, safe_defaults
 from deployer.render.topology import vhost_definitions, wanted_definitions
+from deployer.secrets.files import write_private
 from deployer.secrets.passwords import Login
 from deployer.secrets.state import State, parse_state
 from deployer.spec.model import DEPLOYER_USER
@@ -38,9 +39,8 @@ def backup(session: Session, path: Path) -> None:
     files["state.json"] = session.state.model_dump_json(indent=1)
     data = gzip.compress(pack({name: text.encode() for name, text in files.items()}))
     try:
-        with open(path, "xb", opener=lambda to, flags: os.open(to, flags, 0o600)) as file:
-            file.write(data)
-            file.flush()
+        write_private(path, data, "xb")
+        with path.open("rb") as file:
             os.fsync(file.fileno())
     except FileExistsError:
         raise BadInput(f"{path}: it exists already, and was left alone; give another path.") from None

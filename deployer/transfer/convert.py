@@ -41,6 +41,7 @@ class _Converter:
         self.export = self._whole(export, vhost)
         self.objects = flatten(self.export)
         self.raw = {(part, it["name"]): it for part in ("vhosts", "users") for it in self.export.get(part) or ()}
+        self.taken: set[str] = set()  # in lower case, as some file systems see names
         self.users: dict[str, dict[str, Any]] = {}
         self.vhosts: dict[str, dict[str, Any]] = {}
         self.rabbitmq: dict[str, Any] = {"version": DEFAULT}
@@ -89,10 +90,9 @@ class _Converter:
 
     def _secret(self, name: str, text: str) -> str:
         stem = f"{self.folder}/{re.sub(r'[^A-Za-z0-9._-]', '_', name)[:80].lstrip('.')}"
-        taken = {path.lower() for path in self.result.secrets}
-        path = next(
-            it for it in (stem, *(f"{stem}-{number}" for number in range(len(taken)))) if it.lower() not in taken
-        )
+        numbered = (f"{stem}-{number}" for number in itertools.count())
+        path = next(it for it in itertools.chain([stem], numbered) if it.lower() not in self.taken)
+        self.taken.add(path.lower())
         self.result.secrets[path] = text
         return path
 
@@ -162,11 +162,11 @@ class _Converter:
         if self.from_us:  # take our defaults out again
             generated = ("target-group-size", "initial-cluster-size")
             definition = {k: v for k, v in definition.items() if _OURS.get(k) != v and k not in generated}
-        lower = [
+        lower = (
             it
             for other, it in self.objects.items()
             if (other.kind, other.vhost) == (key.kind, key.vhost) and not _is_generated(other)
-        ]
+        )
         if (
             not definition
             and body["apply-to"] != "exchanges"

@@ -1,19 +1,19 @@
 """Writes a converted export as a spec, with its secrets in private files beside it."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from deployer.errors import BadInput
+from deployer.secrets.files import write_private
 from deployer.spec.document import Plain, natural, parse_yaml
 from deployer.spec.load import project_of
 from deployer.spec.starter import name_for, write_new
 from deployer.transfer.convert import convert
 
 
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
@@ -47,10 +47,7 @@ def import_spec(export: dict[str, Any], path: Path, name: str | None, vhost: str
     if result.secrets:
         (path.parent / folder).mkdir(mode=0o700)
         for file, secret in (result.secrets | {f"{folder}/.gitignore": "*"}).items():
-            with open(
-                path.parent / file, "x", encoding="utf-8", opener=lambda to, flags: os.open(to, flags, 0o600)
-            ) as out:
-                out.write(f"{secret}\n")
+            write_private(path.parent / file, f"{secret}\n".encode(), "xb")
         result.notes.append(f"Passwords, hashes and URIs are in {path.parent / folder}, which git ignores.")
     try:
         project_of(parse_yaml(text, path))
