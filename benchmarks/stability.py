@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -18,13 +19,18 @@ from deployer.client import Publisher
 from deployer.proof.drill.judge import judge
 from deployer.proof.drill.runner import await_whole, client_target, loaded
 from deployer.proof.scratch import scratch_vhost
-from deployer.waiting import each
+from deployer.waiting import together
 
 _SIGNS = {
     "haproxy": r"Server (slow_)?brokers/\S+ is DOWN",
     "keepalived": r"Entering (MASTER|FAULT|BACKUP)",
     "rabbitmq": r"-> leader in term: ([2-9]|\d\d)|node '\S+' down",
 }
+_SPIN = """
+import sys, time
+end = time.monotonic() + float(sys.argv[1])
+while time.monotonic() < end: pass
+"""
 _FLOOD = """
 import sys, time
 from deployer.client import Publisher
@@ -62,9 +68,11 @@ def watch(name, scratch, seconds, strain):
         for role, pattern in _SIGNS.items()
     }
     found = judge(load.history)
+    confirm = statistics.median(it.confirmed - it.sent for it in load.history.publishes if it.confirmed)
     print(
         f"{name}, {seconds:.0f} s: {signs['haproxy']} marked down, {signs['keepalived']} VIP changes, "
-        f"{signs['rabbitmq']} elections or lost peers, {found.reconnects} dropped clients, {found.lost} lost",
+        f"{signs['rabbitmq']} elections or lost peers, {found.reconnects} dropped clients, {found.lost} lost; "
+        f"a confirm took {confirm * 1000:.0f} ms",
         flush=True,
     )
 
@@ -120,7 +128,6 @@ def cost_of_checks(session):
 def throughput(scratch):
     """The queue's leader sees the same work either way, as both take turns over the brokers."""
     session, vip = scratch.session, client_target(scratch)
-    bound_queue(scratch, "throughput", **{"x-message-ttl": 0})
     port = vip.address[1]
 
     def publish(target):
@@ -131,34 +138,43 @@ def throughput(scratch):
     report("confirmed publishing, VIP against direct", *map(sum, zip(*pairs, strict=True)), ">=0.85")
 
 
+def oversubscribed(scratch, seconds):
+    """Two idle connections sit it out too."""
+    idle = [pika.BlockingConnection(client_target(scratch).parameters(heartbeat=beat)) for beat in (None, 0)]
+    began, busy = time.monotonic(), processes(4 * os.cpu_count(), _SPIN, seconds)
+    together(lambda: watch("processors oversubscribed 4x", scratch, seconds, busy), lambda: idle[0].sleep(seconds))
+    for connection in idle:
+        amqp.pass_message(connection)
+        connection.close()
+    print(f"idle connections, heartbeats on and off: alive after {time.monotonic() - began:.0f} s", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["busy", "costs", "flood", "alarm", "delay", "relaxed"])
     parser.add_argument("--minutes", type=float, default=10, help="with the processors oversubscribed")
     parser.add_argument("--others", type=float, default=60, help="seconds under each other strain")
     options = parser.parse_args()
-    with deployed() as (cluster, session), scratch_vhost(session, "drill", users=("admin",)) as scratch:
-        target = client_target(scratch)
-        idle = [pika.BlockingConnection(target.parameters(heartbeat=beat)) for beat in (None, 0)]
-        began, seconds = time.monotonic(), options.minutes * 60
-        busy = processes(
-            4 * os.cpu_count(),
-            "import time, sys\nend = time.time() + float(sys.argv[1])\nwhile time.time() < end: pass",
-            seconds,
-        )
-        jobs = [lambda: watch("processors oversubscribed 4x", scratch, seconds, busy), lambda: idle[0].sleep(seconds)]
-        each(lambda job: job(), jobs)
-        for connection in idle:
-            amqp.pass_message(connection)
-            connection.close()
-        print(f"idle connections, heartbeats on and off: alive after {time.monotonic() - began:.0f} s", flush=True)
-        throughput(scratch)
-        flood = processes(3, _FLOOD, cluster.credentials(vhost=scratch.name).amqp_url, options.others)
-        watch("saturating publishers", scratch, options.others, flood)
-        watch("memory alarm", scratch, options.others, memory_alarm(session))
-        cost_of_checks(session)
-        watch_delayed("delay 20 ms +- 10", scratch, options.others, 20, 10)
-    with deployed(failover="relaxed") as (_, session), scratch_vhost(session, "drill") as scratch:
-        watch_delayed("relaxed, delay 100 ms +- 50", scratch, options.others, 100, 50)
+    parts, seconds = set(options.parts), options.others
+    if parts - {"relaxed"}:
+        with deployed() as (cluster, session), scratch_vhost(session, "drill", users=("admin",)) as scratch:
+            bound_queue(scratch, "sink", **{"x-message-ttl": 0})
+            if "busy" in parts:
+                oversubscribed(scratch, options.minutes * 60)
+            if "costs" in parts:
+                cost_of_checks(session)
+                assert not await_whole(session)
+                throughput(scratch)
+            if "flood" in parts:
+                flood = processes(3, _FLOOD, cluster.credentials(vhost=scratch.name).amqp_url, seconds)
+                watch("saturating publishers", scratch, seconds, flood)
+            if "alarm" in parts:
+                watch("memory alarm", scratch, seconds, memory_alarm(session))
+            if "delay" in parts:
+                watch_delayed("delay 20 ms +- 10", scratch, seconds, 20, 10)
+    if "relaxed" in parts:
+        with deployed(failover="relaxed") as (_, session), scratch_vhost(session, "drill") as scratch:
+            watch_delayed("relaxed, delay 100 ms +- 50", scratch, seconds, 100, 50)
 
 
 if __name__ == "__main__":
