@@ -31,9 +31,10 @@ for target in "$@"; do
 done
 wait
 """
-# A host that has the address answers ARP, whatever its firewall does.
+# A host that has the address answers ARP, whatever its firewall does. The cache may still name a former holder.
 _VIP_PROBE = """
 grep -q -e "-- $1\\$" /proc/net/fib_trie && exit
+ip neighbour flush to "$1"
 timeout 0.3 bash -c "exec 3<>/dev/tcp/$1/$2" 2>/dev/null
 grep -q -E "^$1 +0x1 +0x2" /proc/net/arp
 """
@@ -101,8 +102,9 @@ def _network_findings(session: Session, name: str, new: list[str]) -> list[str]:
     first = layout.vip and name == layout.balancers[0].host and not any(it.containers for it in session.views.values())
     if first:
         script = f"(set -- {layout.vip} {layout.balanced[0].front}{_VIP_PROBE}) && echo taken &\n{script}"
-    image = next(iter(session.state.sites[name].images.values())).id
-    said = session.dockers[name].tool(image, script, "--network=host").text
+    pins = session.state.sites[name].images
+    image = pins["keepalived"] if first else next(iter(pins.values()))
+    said = session.dockers[name].tool(image.id, script, "--network=host", *["--cap-add=NET_ADMIN"] * bool(first)).text
     found = [
         f"{name} can't reach {peers[address]} at {address} port {port}; open it in the firewall, or correct the address."
         for address, port in sorted(re.findall(r"closed (.+):(\d+)", said))

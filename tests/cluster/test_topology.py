@@ -183,6 +183,15 @@ def test_a_plugin_that_does_not_exist_leaves_the_broker_as_it_was(lab):
     lab.write(rabbitmq={"plugins": []})
 
 
+def test_an_api_that_hangs_is_named_and_its_broker_is_not_restarted(lab):
+    listener = "[sys:%s(Pid) || {_, Pid} <- ranch_server:get_connections_sups({acceptor, {0,0,0,0}, 15672})]."
+    before = lab.started()
+    assert "ok" in lab.cli("ctl", "eval", (listener % "suspend")).stdout
+    assert "no answer to GET" in lab.cli("up", code=1).stderr
+    lab.cli("ctl", "eval", listener % "resume")
+    assert lab.json("up")["healthy"] and lab.started() == before
+
+
 def test_import_up_and_export_give_equal_definitions(lab, tmp_path):
     source = ROOT / "tests/data/definitions.json"
     sh(MQDEPLOY, "import", path := tmp_path / "cluster.yaml", source, "--name", lab.name)

@@ -89,6 +89,8 @@ def test_up_through_a_jump_host_with_sudo_an_agent_and_no_docker_here(fleet, lab
     )
     hosts = {name: {"ssh": f"alias-{name}", "roles": it["roles"]} for name, it in fleet.inventory()["hosts"].items()}
     jumping = HostsLab(tmp_path, fleet).hosts({"ssh": {"config": str(config)}, "hosts": hosts})
+    # As after a cluster that was destroyed: only the ARP cache still knows the VIP.
+    fleet.run("mq1", f"ip neighbour replace {fleet.vip} lladdr 02:00:00:00:00:01 nud stale dev eth0")
     jumping.env = {"SSH_AUTH_SOCK": str(tmp_path / "agent"), "DOCKER_HOST": f"unix://{tmp_path}/none"}
     with subprocess.Popen(["ssh-agent", "-D", "-a", tmp_path / "agent"], stdout=subprocess.DEVNULL) as agent:
         try:
@@ -170,6 +172,15 @@ def test_a_packet_that_its_channels_close_overtook_does_not_end_the_connection(f
             with channel.transport.open_session(timeout=10) as another:
                 another.exec_command("true")
                 assert another.recv_exit_status() == 0
+
+
+def test_ssh_that_drops_in_mid_step_is_named_and_the_next_run_finishes(fleet, lab):
+    process = lab.write(rabbitmq={"plugins": ["rabbitmq_top"]}).start("up", until="Refresh rabbit-mq2")
+    fleet.run("mq2", "ss --kill sport = :22")
+    said = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "mq2: " in said and "SSH" in said and "Traceback" not in said
+    assert lab.json("up")["healthy"]
+    assert "rabbitmq_top" in lab.cli("ctl", "--node", "mq2", "eval", "rabbit_plugins:active().").stdout
 
 
 def test_drills_ask_first_and_lose_nothing(fleet, lab):
