@@ -82,7 +82,7 @@ def ours(names, trials, reload, **spec):
 def recipe_faults(name):
     shell, leader = LocalShell(), "recipe-rabbit-1"
 
-    def silence(container, matches=("meta iif != 1", "meta oif != 1"), vip=None):
+    def silence(container, matches=faults.EVERYTHING, vip=None):
         return faults.silence(shell, KEEPALIVED, "recipe", f"container:{container}", matches, vip)
 
     peers = ", ".join(list(recipe.BROKERS.values())[1:3])
@@ -94,8 +94,9 @@ def recipe_faults(name):
         "kill-haproxy": [faults.kill(shell, "recipe-haproxy-1")],
         "isolate-balancer": [cut_balancer],
         "host-loss": [
-            silence(leader).then(faults.kill(shell, leader)),
-            cut_balancer.then(faults.kill(shell, "recipe-keepalived-1", "recipe-haproxy-1")),
+            cut_balancer.then(silence(leader)).then(
+                faults.kill(shell, "recipe-keepalived-1", "recipe-haproxy-1", leader)
+            )
         ],
     }.get(name, [silence(leader)])
 

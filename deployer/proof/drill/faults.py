@@ -11,6 +11,8 @@ from deployer.hosts.base import Shell
 from deployer.hosts.records import CLUSTER_LABEL
 
 EXPIRY = 180
+# As with a pulled cable, loopback goes on working. It is interface 1, and a packet with no interface yet has 0.
+EVERYTHING = ("meta iif > 1", "meta oif > 1")
 
 # The shell that breaks also mends: when its input ends, as it does when the controller dies, or when the time is up.
 _HOLD = """

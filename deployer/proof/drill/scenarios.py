@@ -1,7 +1,8 @@
 """What each scenario breaks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 from deployer.broker import ports
 from deployer.converge.observe import holds_vip, list_queues, live_apis
@@ -15,7 +16,6 @@ from deployer.render.layout import PEERS_PORT, STATS_PORT, Balancer, Broker
 from deployer.spec.project import Project
 from deployer.waiting import each
 
-_EVERYTHING = ["meta iif != 1", "meta oif != 1"]
 _PEER_PORTS = f"{{ {ports.EPMD}, {ports.DISTRIBUTION}, 6000-6500 }}"  # the last are for streams
 
 
@@ -90,7 +90,7 @@ class Stage:
     def isolate_balancer(self, balancer: Balancer) -> Blow:
         layout = self.session.layout
         owner = layout.container(balancer.keepalived or balancer.haproxy)
-        matches = _EVERYTHING if layout.local else self._balancer_traffic(balancer)
+        matches = faults.EVERYTHING if layout.local else self._balancer_traffic(balancer)
         return Blow(
             f"cut {balancer.name} off", [self._silence(balancer.host, owner, matches, layout.vip)], self._vip_can_move
         )
@@ -106,9 +106,10 @@ class Stage:
             matches = [*self._broker_traffic(broker), *(match for it in near for match in self._balancer_traffic(it))]
             silence = self._silence(broker.host, "", matches, layout.vip if near else None)
             return Blow(f"lost {broker.host}", [silence.then(faults.kill(host, *theirs, broker.container))], survivable)
-        parts = [self._isolate(broker).then(self._kill(broker))]
-        parts += [self.isolate_balancer(it).faults[0].then(faults.kill(host, *theirs)) for it in near]
-        return Blow(f"lost {' and '.join([broker.service, *(it.name for it in near)])}", parts, survivable)
+        # The VIP goes first: on a real host it could not go on taking messages for a broker that is gone.
+        parts = [*(self.isolate_balancer(it).faults[0] for it in near), self._isolate(broker)]
+        fault = reduce(Fault.then, [*parts, faults.kill(host, *theirs, broker.container)])
+        return Blow(f"lost {' and '.join([broker.service, *(it.name for it in near)])}", [fault], survivable)
 
     def cut_from(self, addresses: list[str]) -> Blow:
         matches = [f"ip {end} {{ {', '.join(addresses)} }}" for end in ("daddr", "saddr")]
@@ -123,15 +124,15 @@ class Stage:
         return faults.kill(self.session.hosts[broker.host], broker.container)
 
     def _isolate(self, broker: Broker) -> Fault:
-        matches = _EVERYTHING if self.session.layout.local else self._broker_traffic(broker)
+        matches = faults.EVERYTHING if self.session.layout.local else self._broker_traffic(broker)
         return self._silence(broker.host, broker.container, matches)
 
     # On a real host, only our own ports are cut: SSH and whatever else runs there carry on.
 
     def _peer_traffic(self) -> list[str]:
         peers = ", ".join(broker.address for broker in self.session.layout.brokers)
-        between = f"ip saddr {{ {peers} }} ip daddr {{ {peers} }} meta iif != 1"  # 1 is loopback
-        return [f"{between} tcp {end} {_PEER_PORTS}" for end in ("sport", "dport")]
+        between = f"ip saddr {{ {peers} }} ip daddr {{ {peers} }}"
+        return [f"{way} {between} tcp {end} {_PEER_PORTS}" for way in faults.EVERYTHING for end in ("sport", "dport")]
 
     def _broker_traffic(self, broker: Broker) -> list[str]:
         served = [ports.METRICS, *(port.back for port in self.session.layout.balanced)]
@@ -150,7 +151,7 @@ class Stage:
             return [*matches, f"ip daddr {layout.vip}", f"ip saddr {layout.vip}"]
         return matches + _both_ways(balancer.address, [port.front for port in layout.balanced])
 
-    def _silence(self, host: str, container: str, matches: list[str], vip: str | None = None) -> Fault:
+    def _silence(self, host: str, container: str, matches: Sequence[str], vip: str | None = None) -> Fault:
         network = f"container:{container}" if self.session.layout.local else "host"
         return faults.silence(self.session.hosts[host], self.toolbox, self.session.project.name, network, matches, vip)
 
