@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import itertools
 import tempfile
 from pathlib import Path
 
@@ -56,18 +55,19 @@ def measure(path, brokers, objects):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--places", nargs="+", default=["local", "ssh"], choices=["local", "ssh"])
-    parser.add_argument("--brokers", nargs="+", type=int, default=[1, 3, 7])
-    parser.add_argument("--objects", nargs="+", type=int, default=[10, 10_000])
+    parser.add_argument("--sizes", nargs="+", default=["1x10", "3x10000", "7x10"], metavar="BROKERSxOBJECTS")
     options = parser.parse_args()
+    sizes = [tuple(map(int, size.split("x"))) for size in options.sizes]
+    most = max(sizes)[0]
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as undo:
         fleet = Fleet("mqdeploy-bench", Path(folder, "fleet"))
         for place in options.places:
             if place == "ssh":
                 undo.callback(fleet.remove)
-                fleet.start([f"mq{number}" for number in range(1, max(options.brokers) + 1)])
-                with on_hosts(fleet, max(options.brokers)) as path:
+                fleet.start([f"mq{number}" for number in range(1, most + 1)])
+                with on_hosts(fleet, most) as path:
                     run(MQDEPLOY, "up", path)  # sends the images
-            for brokers, objects in itertools.product(options.brokers, options.objects):
+            for brokers, objects in sizes:
                 with on_hosts(fleet, brokers) if place == "ssh" else spec_file(rabbitmq={"nodes": brokers}) as path:
                     times = ", ".join(f"{name} {it:.2f}" for name, it in measure(path, brokers, objects).items())
                 print(f"{place}, {brokers} brokers, {objects:,} objects: {times}", flush=True)

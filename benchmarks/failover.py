@@ -123,8 +123,7 @@ def theirs(names, trials, version):
             if number + names.index(name) == 0 or name == "mirror":
                 cluster.close()
                 recipe.build(cluster.enter_context(recipe.workspace()), version=version)
-            else:
-                recipe_is_whole()
+            recipe_is_whole()
             first = number == 0
             with Load(f"q{next(_numbers)}", None if name == "mirror" else {"x-queue-type": "quorum"}) as load:
                 with amqp.connected(recipe.target(recipe.BROKERS["recipe-rabbit-1"])) as connection:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from deployer.broker.management import Rejected, mask
 from deployer.converge import containers
-from deployer.converge.observe import list_queues
+from deployer.converge.observe import list_queues, live_apis
 from deployer.converge.session import Session
 from deployer.errors import Failure, Unreachable
 from deployer.plan.changes import needs_new_container, needs_new_files
@@ -116,9 +116,9 @@ def roll_back(session: Session, error: BootFailed, brokers: Sequence[Broker]) ->
 
 
 def _lagging_replicas(session: Session, broker: Broker) -> list[str]:
-    """A stream's replica starts some seconds after its broker."""
+    """A stream's replica starts some seconds after its broker, which at first still remembers it as running."""
     try:
-        queues = list_queues(session.api(broker))
+        queues = [it for api in live_apis(session) for it in list_queues(api, thorough=True)]
     except Failure as error:
         return [str(error)]
     return [str(it) for it in queues if broker.node in it.members and broker.node not in it.online]

@@ -33,12 +33,19 @@ class Scratch:
         return self.session.amqp(self.name)
 
     def node_of(self, connection: amqp.Connection) -> str:
-        """An exclusive queue lives where its connection does, and the API knows that without delay."""
-        queue = amqp.pass_message(connection)
-        node: str = self.api.get("queues/{}/{}", self.name, queue, disable_stats="true")["node"]
+        """An exclusive queue lives where its connection does, and the API knows that without statistics."""
+        queue, nodes = amqp.pass_message(connection), dict[str, str]()
+
+        def unknown() -> list[str]:  # the broker that we ask may hear of it a moment later
+            listed = self.api.get("queues/{}", self.name, columns="name,node", disable_stats="true")
+            nodes.update((it["name"], it["node"]) for it in listed)
+            return [] if queue in nodes else [queue]
+
+        if until_clear(unknown, 10, 0.02):
+            raise Failure(f"{self.api.name} does not learn of new queues; see `mqdeploy status`.")
         with connection.channel() as channel:
             channel.queue_delete(queue)
-        return node
+        return nodes[queue]
 
 
 @contextlib.contextmanager

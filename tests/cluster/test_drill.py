@@ -7,10 +7,11 @@ import pika
 import pytest
 
 from deployer import api
+from deployer.converge.observe import holds_vip
 from deployer.converge.session import Session
 from deployer.proof.drill import faults
 from deployer.proof.drill.judge import judge
-from deployer.proof.drill.runner import loaded, strike
+from deployer.proof.drill.runner import await_whole, client_target, loaded, strike
 from deployer.proof.drill.scenarios import Blow, Stage
 from deployer.proof.scratch import scratch_vhost
 from tests.lab import docker, eventually, sh
@@ -70,6 +71,41 @@ def test_connections_from_before_a_reload_are_taken_off_a_frozen_broker(shared, 
     assert judge(load.history).verdict == "pass"
     assert len([error for error in load.history.errors if error.at < heal]) >= 4
     assert all("heartbeat" not in error.text.lower() for error in load.history.errors)
+
+
+def test_an_idle_client_is_told_before_the_vip_leaves(scratch):
+    session = scratch.session
+    holder = session.layout.container(Stage(session).front_balancer().haproxy)
+    idle = pika.BlockingConnection(client_target(scratch).parameters(heartbeat=0))
+    with faults.injected([faults.freeze(session.hosts["local"], holder)]), pytest.raises(pika.exceptions.AMQPError):
+        idle.sleep(60)
+    assert await_whole(session) == []
+
+
+def test_a_holder_that_wins_the_vip_back_announces_it(shared, scratch):
+    session, layout = scratch.session, scratch.session.layout
+    first, second = (shared.container(it.keepalived) for it in layout.balancers)
+    stage = Stage(session)
+
+    def heard_by_clients():
+        table = docker("exec", shared.container("gateway"), "cat", "/proc/net/arp")
+        return next(line.split()[3] for line in table.splitlines() if line.startswith(f"{layout.vip} "))
+
+    def address_of(container):
+        return docker("exec", container, "cat", "/sys/class/net/eth0/address")
+
+    def deaf(container):
+        return faults.silence(
+            session.hosts["local"], stage.toolbox, shared.name, f"container:{container}", ["ip protocol 112"]
+        )
+
+    with faults.injected([deaf(first)]):  # whoever held it, now both do
+        eventually(lambda: all(holds_vip(session, it) for it in layout.balancers))
+    eventually(lambda: not holds_vip(session, layout.balancers[1]))
+    with faults.injected([deaf(second)]):
+        eventually(lambda: heard_by_clients() == address_of(second))
+    eventually(lambda: not holds_vip(session, layout.balancers[1]))
+    assert heard_by_clients() == address_of(first)
 
 
 def test_a_consumer_that_steals_messages_fails_it(shared, scratch):
