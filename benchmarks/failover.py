@@ -31,20 +31,13 @@ TARGETS = {
     "host-loss": 4,
     "mirror": 10,
 }
-# When the VIP moves silently, an idle consumer notices only at its next heartbeat. These are judged by the publishers,
-# and only their first trial waits for the consumers.
-SILENT_MOVES = ("isolate-balancer", "host-loss")
 _numbers = itertools.count()
 
 
-def trial(load, blows, patient, until_delivered, heal=None):
+def trial(load, blows, until_delivered, heal=None):
     """`heal` waits for the cluster to be whole. Without it, the trial ends under the fault, and proves no absence of loss."""
     assert not settle(load, 60, 0.7)
     with faults.injected(blows, 400):
-        began = load.now()
-        if not patient:
-            assert not until_clear(lambda: [it for it in load.stalled(began + 1.5) if "publisher" in it], 150)
-            load.interrupt(load.history.consumers)
         assert not settle(load, 150, 1)
         if until_delivered or not heal:
             load.stop_publishing()
@@ -60,7 +53,7 @@ def trial(load, blows, patient, until_delivered, heal=None):
 def ours(names, trials, reload, **spec):
     results = {name: [] for name in names}
     with deployed(**spec) as (_, session), scratch_vhost(session, "drill") as scratch:
-        for number, name in itertools.product(range(trials), names):
+        for name in names * trials:
             queue, api = f"q{next(_numbers)}", session.api(session.layout.brokers[0])
             api.call("PUT", "queues/{}/{}", scratch.name, queue, body={"durable": True})
             blow = Stage(session).blow("isolate-leader" if name == "mirror" else name, scratch.name, queue)
@@ -73,7 +66,7 @@ def ours(names, trials, reload, **spec):
                 load.start(place(scratch, target), place(scratch, target), target)
                 for balancer in session.layout.balancers * reload:  # which leaves the clients with its old workers
                     run("docker", "exec", session.layout.container(balancer.haproxy), "sh", "-c", "kill -USR2 1")
-                results[name].append(trial(load, blow.faults, name not in SILENT_MOVES or number == 0, False, heal))
+                results[name].append(trial(load, blow.faults, False, heal))
             print(f"ours, {name}: {gap(name, results[name][-1])} s", file=sys.stderr, flush=True)
             session.api(session.layout.brokers[0]).delete("queues/{}/{}", scratch.name, queue)
     return results
@@ -124,15 +117,12 @@ def theirs(names, trials, version):
                 cluster.close()
                 recipe.build(cluster.enter_context(recipe.workspace()), version=version)
             recipe_is_whole()
-            first = number == 0
             with Load(f"q{next(_numbers)}", None if name == "mirror" else {"x-queue-type": "quorum"}) as load:
                 with amqp.connected(recipe.target(recipe.BROKERS["recipe-rabbit-1"])) as connection:
                     load.declare(connection.channel())  # so that it leads there
                 connections = [connect(recipe.target()) for _ in range(12)]
                 load.start(connections[:6], connections[6:], recipe.target())
-                found = trial(
-                    load, recipe_faults(name), name not in SILENT_MOVES or first, first and name == "isolate-balancer"
-                )
+                found = trial(load, recipe_faults(name), number == 0 and name == "isolate-balancer")
             results[name].append(found)
             print(f"recipe, {name}: {gap(name, found)} s", file=sys.stderr, flush=True)
     return results
@@ -162,7 +152,8 @@ def main():
 
 
 def gap(name, judgement):
-    return judgement.publisher_gap_s if name in SILENT_MOVES else judgement.outage_s
+    """Consumers would only flatter that one row, so they get a line of their own."""
+    return judgement.publisher_gap_s if name == "isolate-balancer" else judgement.outage_s
 
 
 def summarize(name, mine, baseline):
@@ -175,9 +166,9 @@ def summarize(name, mine, baseline):
     )
     if baseline:
         report(name, max(gaps(mine)), statistics.median(gaps(baseline)), f">={TARGETS[name]}")
-    if baseline and name in SILENT_MOVES:
-        print(f"{name}: consumers {mine[0].consumer_gap_s} s against {baseline[0].consumer_gap_s} s")
     if baseline and name == "isolate-balancer":
+        consumers = [[it.consumer_gap_s for it in trials] for trials in (mine, baseline)]
+        report(f"{name}: consumers", max(consumers[0]), statistics.median(consumers[1]), ">=1")
         report("longest delivery delay after a lost balancer", delay, baseline[0].delivery_delay_s, ">=6")
 
 

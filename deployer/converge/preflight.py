@@ -62,7 +62,7 @@ def _ports_needed(layout: Layout, host: str) -> set[int]:
         needed |= {ports.EPMD, ports.DISTRIBUTION, ports.METRICS, *(port.back for port in layout.balanced)}
     if host in layout.project.balancer_hosts:
         needed |= {places.SELF_CHECK_PORT, *(port.front for port in layout.client_ports)}
-        needed |= {places.PEERS_PORT} if layout.project.spec.balancer.strategy == "standby" else set()
+        needed |= {places.PEERS_PORT} if layout.balancers_share_tables else set()
     return needed
 
 

@@ -109,6 +109,14 @@ class Layout:
         return str(chosen.ip if chosen else IPv4Network(self.state.subnet)[_VIP_AT])
 
     @property
+    def vip_can_move(self) -> bool:
+        return self.project.has_vip and len(self.project.balancer_hosts) > 1
+
+    @property
+    def balancers_share_tables(self) -> bool:
+        return self.vip_can_move or self.project.spec.balancer.strategy == "standby"
+
+    @property
     def router_id(self) -> int:
         # No two VIPs of one /24 share their last byte.
         return self.project.spec.balancer.router_id or int(str(self.vip).rpartition(".")[2]) or 255

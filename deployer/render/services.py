@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, field
+from importlib import resources
 from typing import Any
 
 from deployer.broker import ports
@@ -111,13 +112,14 @@ class _Renderer:
     def balancer(self, balancer: Balancer) -> list[Service]:
         site = self.state.sites[balancer.host]
         peers = [other for other in self.layout.balancers if other != balancer]
-        values = {"balancer": balancer, "peers": peers, "site": site}
+        values = {"balancer": balancer, "peers": peers, "site": site, "peer_key": digest_of("peers", self.state.cookie)}
         where = (balancer.host, balancer.address)
         publish = {places.STATS_PORT: 0}
         files = self._fill({"haproxy.cfg": "haproxy.cfg"}, **values) | tls.stats_files(self.spec.tls, self.state)
         if not balancer.keepalived:
             return [self._service(balancer.haproxy, "haproxy", *where, files, publish)]
         own = self._fill({"keepalived.conf": "keepalived.conf", "check.sh": "keepalived-check.sh"}, **values)
+        own["wake.py"] = resources.files("deployer.shipped").joinpath("wake.py").read_bytes()
         if self.definitions:
             own["Dockerfile"] = fill("images/keepalived.Dockerfile", base=OFFICIAL_BASE).encode()
         keepalived = self._service(balancer.keepalived, "keepalived", *where, own, publish)

@@ -8,10 +8,11 @@ class Timings:
     """In milliseconds."""
 
     check_every: int
-    check_connect: int
     connect: int
     answer: int
-    hold: int
+    hold_dead: int
+    hold_silent: int
+    next_candidate: int
     advert: int
     raft_silence: int
     raft_poll: int
@@ -23,10 +24,11 @@ class Timings:
 TIMINGS = {
     "fast": Timings(
         check_every=200,
-        check_connect=120,
-        connect=150,
+        connect=120,
         answer=500,
-        hold=570,
+        hold_dead=100,
+        hold_silent=850,
+        next_candidate=50,
         advert=120,
         raft_silence=400,
         raft_poll=200,
@@ -36,10 +38,11 @@ TIMINGS = {
     ),
     "relaxed": Timings(
         check_every=1500,
-        check_connect=1500,
         connect=1500,
         answer=2000,
-        hold=3000,
+        hold_dead=1500,
+        hold_silent=3000,
+        next_candidate=1000,
         advert=1000,
         raft_silence=3000,
         raft_poll=1000,

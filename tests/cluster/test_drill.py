@@ -1,5 +1,6 @@
 """Drills pass on a sound cluster, fail when they should, and clean up after themselves."""
 
+import re
 import signal
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from deployer.proof.drill.judge import judge
 from deployer.proof.drill.runner import await_whole, client_target, loaded, strike
 from deployer.proof.drill.scenarios import Blow, Stage
 from deployer.proof.scratch import scratch_vhost
+from deployer.waiting import each
 from tests.lab import docker, eventually, sh
 
 
@@ -79,6 +81,58 @@ def test_an_idle_client_is_told_before_the_vip_leaves(scratch):
     idle = pika.BlockingConnection(client_target(scratch).parameters(heartbeat=0))
     with faults.injected([faults.freeze(session.hosts["local"], holder)]), pytest.raises(pika.exceptions.AMQPError):
         idle.sleep(60)
+    assert await_whole(session) == []
+    keepalived = holder.replace("haproxy", "keepalived")
+    eventually(lambda: "handover" not in docker("exec", keepalived, "nft", "list", "tables"))
+
+
+def test_an_idle_client_is_told_when_the_holder_vanishes(scratch):
+    stage = Stage(scratch.session)
+    idle = pika.BlockingConnection(client_target(scratch).parameters(heartbeat=0))
+    cut = stage.isolate_balancer(stage.front_balancer())
+    with faults.injected(cut.faults), pytest.raises(pika.exceptions.AMQPError):
+        idle.sleep(60)
+    assert await_whole(scratch.session) == []
+
+
+def test_the_standby_knows_the_open_connections_and_waking_a_live_one_does_no_harm(shared, scratch):
+    layout, holder = scratch.session.layout, Stage(scratch.session).front_balancer()
+    standby = next(it for it in layout.balancers if it != holder)
+
+    def python(balancer, code):
+        door = shared.container(balancer.haproxy)
+        return docker(
+            "exec",
+            "-w",
+            "/mqdeploy",
+            shared.container(balancer.keepalived),
+            "python3",
+            "-c",
+            f"import wake; door = {door!r}; {code}",
+        )
+
+    def listed():
+        return f"{client}, 5672)" in python(standby, "print(wake.open_connections(door))")
+
+    with pika.BlockingConnection(client_target(scratch).parameters()) as connection:
+        client = repr(connection._impl._transport._sock.getsockname()).rstrip(")")
+        eventually(listed)
+        assert python(standby, "wake.QUESTION = 'show table clients'; print(wake.open_connections(door))") == "[]"
+        python(holder, f"wake.wake({layout.vip!r}, door)")
+        assert connection.channel().is_open
+    eventually(lambda: not listed())
+
+
+def test_the_survivors_call_the_election_themselves(shared, scratch):
+    session = scratch.session
+    scratch.api.call("PUT", "queues/{}/vote", scratch.name, body={"durable": True})
+    leader = Stage(session).queue(scratch.name, "vote").leader
+    survivors = [it for it in session.layout.brokers if it.node != leader]
+    called = re.compile(f"'vote' in vhost '{scratch.name}': election triggered by")
+    each(lambda it: session.ctl(it, "rabbitmqctl", "set_log_level", "debug"), survivors)
+    with faults.injected(Stage(session).blow("kill-leader", scratch.name, "vote").faults):
+        eventually(lambda: any(called.search(session.dockers["local"].logs(it.container)) for it in survivors), 20)
+        each(lambda it: session.ctl(it, "rabbitmqctl", "set_log_level", "info"), survivors)
     assert await_whole(session) == []
 
 

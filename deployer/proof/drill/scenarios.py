@@ -85,14 +85,14 @@ class Stage:
 
     def kill_haproxy(self, balancer: Balancer) -> Blow:
         fault = faults.kill(self.session.hosts[balancer.host], self.session.layout.container(balancer.haproxy))
-        return Blow(f"killed {balancer.haproxy}", [fault], self._vip_can_move)
+        return Blow(f"killed {balancer.haproxy}", [fault], self.session.layout.vip_can_move)
 
     def isolate_balancer(self, balancer: Balancer) -> Blow:
         layout = self.session.layout
         owner = layout.container(balancer.keepalived or balancer.haproxy)
         matches = faults.EVERYTHING if layout.local else self._balancer_traffic(balancer)
         return Blow(
-            f"cut {balancer.name} off", [self._silence(balancer.host, owner, matches, layout.vip)], self._vip_can_move
+            f"cut {balancer.name} off", [self._silence(balancer.host, owner, matches, layout.vip)], layout.vip_can_move
         )
 
     def lose_host(self, broker: Broker) -> Blow:
@@ -101,7 +101,7 @@ class Stage:
         near = [self.front_balancer()] if layout.local and layout.balancers else layout.balancers
         near = [balancer for balancer in near if balancer.host == broker.host]
         theirs = [layout.container(name) for it in near for name in (it.keepalived, it.haproxy) if name]
-        survivable = self.session.project.broker_failures_tolerated > 0 and (self._vip_can_move or not near)
+        survivable = self.session.project.broker_failures_tolerated > 0 and (layout.vip_can_move or not near)
         if not layout.local:
             matches = [*self._broker_traffic(broker), *(match for it in near for match in self._balancer_traffic(it))]
             silence = self._silence(broker.host, "", matches, layout.vip if near else None)
@@ -115,10 +115,6 @@ class Stage:
         matches = [f"ip {end} {{ {', '.join(addresses)} }}" for end in ("daddr", "saddr")]
         cuts = [self._silence(broker.host, broker.container, matches) for broker in self.session.layout.brokers]
         return Blow("cut the two sites apart", cuts, survivable=False, one_suffices=True)
-
-    @property
-    def _vip_can_move(self) -> bool:
-        return bool(self.session.layout.vip) and len(self.session.layout.balancers) > 1
 
     def _kill(self, broker: Broker) -> Fault:
         return faults.kill(self.session.hosts[broker.host], broker.container)

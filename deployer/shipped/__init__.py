@@ -1,0 +1,1 @@
+"""Programs that run in our containers. Each stands alone, on a minimal Python."""
