@@ -1,6 +1,5 @@
 """Applies the steps that change brokers and their membership."""
 
-import contextlib
 import json
 import logging
 import ssl
@@ -17,6 +16,7 @@ from deployer.plan.health import broker_problems
 from deployer.plan.observed import some
 from deployer.plan.replicas import only_copies
 from deployer.plan.steps import Step
+from deployer.plan.upgrade import KHEPRI
 from deployer.render.layout import Broker
 from deployer.render.services import APPLIED
 from deployer.spec.model import DEPLOYER_USER
@@ -37,18 +37,16 @@ def admit(run: Run, step: Step) -> None:
     session.state.formed = True
     for member in session.state.members.values():
         member.joined = True
-    session.state.khepri = "khepri_db" not in seen.disabled_flags
+    session.state.khepri = KHEPRI not in seen.disabled_flags
     session.save()
 
 
 def unlock(run: Run, step: Step) -> None:
     session = run.session
     broker = next(it for it in session.layout.brokers if run.seen.nodes[it.service].condition == "locked-out")
-    password = f"{session.state.deployer_password}\n".encode()
-    with contextlib.suppress(Failure):  # it may exist
-        session.ctl(broker, "rabbitmqctl", "add_user", DEPLOYER_USER, stdin=password)
-    session.ctl(broker, "rabbitmqctl", "change_password", DEPLOYER_USER, stdin=password)
-    session.ctl(broker, "rabbitmqctl", "set_user_tags", DEPLOYER_USER, "administrator")
+    # An import creates or mends the user in one call, and takes the password on standard input.
+    user = {"name": DEPLOYER_USER, "password": session.state.deployer_password, "tags": ["administrator"]}
+    session.ctl(broker, "rabbitmqctl", "import_definitions", stdin=json.dumps({"users": [user]}).encode())
 
 
 def resume(run: Run, step: Step) -> None:

@@ -14,12 +14,11 @@ def down(session: Session, *, destroy: bool) -> None:
     session.require_all_hosts()
     log.info("%s %s", "Destroying" if destroy else "Stopping", session.project.name)
     services = {name: box.role for view in session.views.values() for name, box in view.containers.items()}
-    # Keepalived must end cleanly even when all else is killed, or its host keeps the VIP.
-    containers.remove(session, [name for name, role in services.items() if role == "keepalived"])
     if destroy:
+        if not session.layout.local:  # Keepalived must end cleanly, or its host keeps the VIP
+            containers.remove(session, [name for name, role in services.items() if role == "keepalived"])
         each(lambda name: _destroy(session, name), session.reachable)
         return
-    containers.remove(session, [name for name, role in services.items() if role != "rabbitmq"])
     containers.remove(session, services)
     if session.deployed:
         session.save()

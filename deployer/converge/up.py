@@ -21,6 +21,7 @@ from deployer.plan.observed import SCRATCH_PREFIX, Seen, some
 from deployer.plan.planner import make_plan
 from deployer.plan.steps import Plan, Step, Wanted
 from deployer.plan.topology import queues_at_stake
+from deployer.plan.upgrade import KHEPRI
 from deployer.render.services import render_services
 from deployer.waiting import each, together, until_clear
 
@@ -148,7 +149,7 @@ def _tidy(session: Session, seen: Seen) -> None:
         if key.kind == "vhost" and key.name.startswith(f"{SCRATCH_PREFIX}drill-"):
             topology.delete(session.api(serving_brokers(session, seen)[0]), key)
     former = [name for name in state.sites if name not in session.project.hosts]
-    khepri = state.khepri if seen.definitions is None else "khepri_db" not in seen.disabled_flags
+    khepri = state.khepri if seen.definitions is None else KHEPRI not in seen.disabled_flags
     for name in former:
         if name in session.reachable:
             session.hosts[name].remove_files()

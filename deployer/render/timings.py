@@ -10,7 +10,7 @@ class Timings:
     check_every: int
     connect: int
     answer: int
-    hold_dead: int
+    hold: int
     hold_silent: int
     next_candidate: int
     advert: int
@@ -26,7 +26,7 @@ TIMINGS = {
         check_every=200,
         connect=120,
         answer=500,
-        hold_dead=100,
+        hold=100,
         hold_silent=850,
         next_candidate=50,
         advert=120,
@@ -40,7 +40,7 @@ TIMINGS = {
         check_every=1500,
         connect=1500,
         answer=2000,
-        hold_dead=1500,
+        hold=1500,
         hold_silent=3000,
         next_candidate=1000,
         advert=1000,

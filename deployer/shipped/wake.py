@@ -14,7 +14,7 @@ import time
 
 # HAProxy lets this one request through, to the letter.
 QUESTION = "show table clients data.gpc0 gt 0"
-_ACK = 0x10
+_SYN_ACK = 0x12  # Linux's firewalls and address translation would drop a bare ACK that is out of sequence
 
 
 def open_connections(door: str) -> list[tuple[str, int, int]]:
@@ -27,9 +27,9 @@ def open_connections(door: str) -> list[tuple[str, int, int]]:
     return [(host, int(port), int(ours)) for host, port, ours in re.findall(r"key=([\d.]+):(\d+):(\d+) ", table)]
 
 
-def stray_ack(vip: str, our_port: int, client: str, client_port: int) -> bytes:
+def stray_segment(vip: str, our_port: int, client: str, client_port: int) -> bytes:
     def header(checksum: int) -> bytes:
-        return struct.pack("!HHIIBBHHH", our_port, client_port, 0, 0, 5 << 4, _ACK, 1024, checksum, 0)
+        return struct.pack("!HHIIBBHHH", our_port, client_port, 0, 0, 5 << 4, _SYN_ACK, 1024, checksum, 0)
 
     summed = socket.inet_aton(vip) + socket.inet_aton(client) + struct.pack("!HH", socket.IPPROTO_TCP, 20) + header(0)
     return header(-int.from_bytes(summed) % 0xFFFF)
@@ -44,7 +44,7 @@ def wake(vip: str, door: str) -> None:
             time.sleep(pause)
             for client, client_port, our_port in connections:
                 with contextlib.suppress(OSError):  # no route to this one, or the VIP has moved on
-                    wire.sendto(stray_ack(vip, our_port, client, client_port), (client, 0))
+                    wire.sendto(stray_segment(vip, our_port, client, client_port), (client, 0))
 
 
 if __name__ == "__main__":

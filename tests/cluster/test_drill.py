@@ -2,6 +2,7 @@
 
 import re
 import signal
+import subprocess
 from dataclasses import replace
 
 import pika
@@ -52,6 +53,9 @@ def test_the_default_set_loses_nothing(shared, tmp_path):
     assert page.count("<svg") == 5 and "http" not in page
     assert 'failures="0"' in (tmp_path / "drill.xml").read_text()
     assert drill_vhosts(shared) == []
+    # After the cuts, no broker's global registry is left out of step, which would hang its next stop.
+    in_step = "rpc:multicall(rabbit_nodes:list_members(), global, sync, [], 20000)."
+    assert shared.cli("ctl", "eval", in_step).stdout.strip() == "{[ok,ok,ok],[]}"
 
 
 def test_an_outage_over_the_limit_fails(shared):
@@ -86,12 +90,18 @@ def test_an_idle_client_is_told_before_the_vip_leaves(scratch):
     eventually(lambda: "handover" not in docker("exec", keepalived, "nft", "list", "tables"))
 
 
-def test_an_idle_client_is_told_when_the_holder_vanishes(scratch):
+def test_an_idle_client_behind_a_firewall_is_told_when_the_holder_vanishes(shared, scratch):
     stage = Stage(scratch.session)
-    idle = pika.BlockingConnection(client_target(scratch).parameters(heartbeat=0))
     cut = stage.isolate_balancer(stage.front_balancer())
-    with faults.injected(cut.faults), pytest.raises(pika.exceptions.AMQPError):
-        idle.sleep(60)
+    # As strict as address translation, which passes only what it can match to a connection.
+    firewall = "table ip strict { chain in { type filter hook input priority 0; ct state invalid drop; }; }"
+    script = f"nft '{firewall}' && exec 3<>/dev/tcp/{stage.session.layout.vip}/5672 && echo idle && timeout 60 cat <&3"
+    options = ["--rm", "--pull=never", "--cap-add=NET_ADMIN", f"--network=mqdeploy_{shared.name}"]
+    argv = ["docker", "run", *options, stage.toolbox, "bash", "-c", script]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as client:
+        assert client.stdout.readline() == "idle\n"
+        with faults.injected(cut.faults):
+            assert "reset by peer" in client.stdout.read()
     assert await_whole(scratch.session) == []
 
 
