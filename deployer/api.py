@@ -1,4 +1,4 @@
-"""mqdeploy from Python. The command line and the pytest plugin both work through this."""
+"""mqdeploy from Python. The pytest plugin, and the commands that have a method here, work through this."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

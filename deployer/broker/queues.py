@@ -39,6 +39,15 @@ NUMBER_KEYS = frozenset(
     | {"max-in-memory-length", "max-length-bytes", "max-priority", "message-ttl", "queue-version"}
     | {"quorum-initial-group-size", "stream-filter-size-bytes", "stream-max-segment-size-bytes", "target-group-size"}
 )
+ARGUMENTS = frozenset(
+    f"x-{key}"
+    for key in KNOWN_POLICY_KEYS | NUMBER_KEYS | {"queue-type", "quorum-target-group-size", "single-active-consumer"}
+)
+CHOICES = {
+    "dead-letter-strategy": ("at-least-once", "at-most-once"),
+    "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
+    "queue-type": ("quorum", "classic", "stream"),
+}
 CLASSIC_ONLY_ARGUMENTS = frozenset({"x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"})
 
 BUILT_IN_EXCHANGES = frozenset(

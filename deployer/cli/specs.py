@@ -23,7 +23,10 @@ def init(spec: str, name: str | None) -> None:
 @spec_argument
 @json_option
 def validate(spec: str, as_json: bool) -> None:
-    """Check a spec offline, and say what it tolerates."""
+    """Check a spec offline, and say what it tolerates.
+
+    It reads no password or certificate, so it can run where those are absent. `plan` checks them.
+    """
     from pathlib import Path
 
     from deployer.cli import output

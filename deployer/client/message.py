@@ -65,7 +65,7 @@ def parameters(url: Any, ca_file: str | None) -> Any:
     if ca_file:
         found.ssl_options = pika.SSLOptions(ssl.create_default_context(cafile=ca_file), found.host)
     found.socket_timeout = 1  # a connection that is opened just as the VIP moves gets no answer
-    # And an idle one learns of the move only when it sends something.
+    # For an idle one that the VIP's new holder fails to reach, or whose balancer vanishes where there is no VIP.
     found.tcp_options = found.tcp_options or {"TCP_KEEPIDLE": 2, "TCP_KEEPINTVL": 2, "TCP_KEEPCNT": 10}
     return found
 

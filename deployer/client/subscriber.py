@@ -271,6 +271,10 @@ class Subscriber:
                 channel.confirm_delivery()
                 delivery.properties.user_id = None  # the broker would take it for our own claim
                 delivery.properties.expiration = None
+                if delivery.message.key:  # other clients give it as the routing key, which is about to be replaced
+                    delivery.properties.headers = (delivery.properties.headers or {}) | {
+                        KEY_HEADER: delivery.message.key
+                    }
                 channel.basic_publish(
                     name(self._name, "failed"), DEAD_KEY, delivery.message.body, delivery.properties, True
                 )

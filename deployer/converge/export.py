@@ -41,6 +41,8 @@ def render_to(project: Project, folder: Path, *, live: bool = False) -> list[Pat
     for name, content in files.items():
         (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / name, content, "wb")
+    for name in earlier.keys() - files.keys():  # it may be another cluster's
+        (folder / name).unlink()
     return [folder / name for name in sorted(files)]
 
 

@@ -86,8 +86,6 @@ def drain(session: Session, names: Sequence[str]) -> Status:
             f"Refused: {session.project.name} can't serve without {some(it.service for it in brokers)}; "
             "revive one first, or add brokers."
         )
-    if layout.balancers and all(balancer.haproxy in resting for balancer in layout.balancers):
-        raise Failure("Refused: no balancer would be left; revive one first.")
     for broker in brokers:
         if broker.service in new:
             await_expendable(session, broker)

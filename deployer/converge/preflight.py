@@ -95,10 +95,16 @@ def _host_findings(session: Session, name: str) -> list[str]:
 
 def _network_findings(session: Session, name: str, new: list[str]) -> list[str]:
     layout, project = session.layout, session.project
-    wanted = [ports.EPMD, ports.DISTRIBUTION] * (name in project.broker_hosts)
-    wanted += [ports.METRICS, *(port.back for port in layout.balanced)] * (name in project.balancer_hosts)
-    peers = {it.address: it.host for it in layout.brokers if it.host != name and (name in new or it.host in new)}
-    script = f"set -- {' '.join(f'{address}:{port}' for address in peers for port in wanted)}{_PROBE}"
+    on_brokers = [ports.EPMD, ports.DISTRIBUTION] * (name in project.broker_hosts)
+    on_balancers = []
+    if name in project.balancer_hosts:
+        on_brokers += [ports.METRICS, *(port.back for port in layout.balanced)]
+        on_balancers += [places.STATS_PORT] * layout.vip_can_move + [places.PEERS_PORT] * layout.balancers_share_tables
+    paths = [(it.host, it.address, port) for it in layout.brokers for port in on_brokers]
+    paths += [(it.host, it.address, port) for it in layout.balancers for port in on_balancers]
+    paths = [path for path in paths if path[0] != name and (name in new or path[0] in new)]
+    peers = {address: host for host, address, _ in paths}
+    script = f"set -- {' '.join(f'{address}:{port}' for _, address, port in paths)}{_PROBE}"
     first = layout.vip and name == layout.balancers[0].host and not any(it.containers for it in session.views.values())
     if first:
         script = f"(set -- {layout.vip} {layout.balanced[0].front}{_VIP_PROBE}) && echo taken &\n{script}"

@@ -157,8 +157,10 @@ def _tidy(session: Session, seen: Seen) -> None:
     newcomers = [member for member in state.members.values() if not member.left and not member.joined]
     for member in newcomers:
         member.joined = True
-    if former or newcomers or khepri != state.khepri:
-        state.khepri = khepri
+    ours = [*(it.service for it in session.layout.brokers), *(it.haproxy for it in session.layout.balancers)]
+    drained = [name for name in state.drained if name in ours]
+    if former or newcomers or (khepri, drained) != (state.khepri, state.drained):
+        state.khepri, state.drained = khepri, drained
         session.save()
 
 

@@ -6,7 +6,7 @@ from deployer.broker.versions import series_of
 OURS = "localhost/mqdeploy"
 BASE = f"{OURS}/base:trixie"
 OFFICIAL_BASE = "debian:trixie-slim"
-KEEPALIVED = f"{OURS}/keepalived:2.3"
+KEEPALIVED = f"{OURS}/keepalived:2.3"  # hosts keep what they have by this name, so a new Dockerfile needs a new tag
 BUILT_HAPROXY = f"{OURS}/haproxy:3.0"
 OFFICIAL_HAPROXY = "haproxy:3.0.25"
 

@@ -11,6 +11,8 @@ def free_ports(plan: Plan, wanted: Wanted, seen: Seen) -> None:
 
 
 def converge(plan: Plan, wanted: Wanted, seen: Seen) -> None:
+    if wanted.layout.balancers and all(wanted.layout.is_drained(it.haproxy) for it in wanted.layout.balancers):
+        plan.refusals.append("No balancer would be left but drained ones; revive one first.")
     # The standbys first: if the change breaks one, the clients are still on the other.
     for balancer in sorted(wanted.layout.balancers, key=lambda balancer: balancer.name in seen.holders):
         names = tuple(filter(None, (balancer.keepalived, balancer.haproxy)))

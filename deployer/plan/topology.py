@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from deployer.broker.definitions import ORDER, Body, Definitions, Key, flatten
+from deployer.broker.patterns import matcher
 from deployer.broker.queues import kinds_of
 from deployer.plan.observed import SCRATCH_PREFIX, Seen, some
 from deployer.plan.steps import Plan, Step, Wanted
@@ -165,7 +166,7 @@ def _prune(seen: Seen, key: Key) -> Step:
 
 def matching_policies(policies: list[Body], kind: str, name: str) -> list[Body]:
     """Those of the highest priority that match."""
-    found = [it for it in policies if kind in kinds_of(it["apply-to"]) and re.search(it["pattern"], name)]
+    found = [it for it in policies if kind in kinds_of(it["apply-to"]) and matcher(it["pattern"])(name)]
     top = max((it["priority"] for it in found), default=0)
     return [it for it in found if it["priority"] == top]
 

@@ -112,7 +112,7 @@ class _Renderer:
     def balancer(self, balancer: Balancer) -> list[Service]:
         site = self.state.sites[balancer.host]
         peers = [other for other in self.layout.balancers if other != balancer]
-        values = {"balancer": balancer, "peers": peers, "site": site, "peer_key": digest_of("peers", self.state.cookie)}
+        values = {"balancer": balancer, "peers": peers, "site": site, "peer_key": digest_of("peers", self.state.id)}
         where = (balancer.host, balancer.address)
         publish = {places.STATS_PORT: 0}
         files = self._fill({"haproxy.cfg": "haproxy.cfg"}, **values) | tls.stats_files(self.spec.tls, self.state)

@@ -6,6 +6,7 @@ connection that is alive comes to no harm by this.
 """
 
 import contextlib
+import itertools
 import re
 import socket
 import struct
@@ -32,18 +33,22 @@ def stray_segment(vip: str, our_port: int, client: str, client_port: int) -> byt
         return struct.pack("!HHIIBBHHH", our_port, client_port, 0, 0, 5 << 4, _SYN_ACK, 1024, checksum, 0)
 
     summed = socket.inet_aton(vip) + socket.inet_aton(client) + struct.pack("!HH", socket.IPPROTO_TCP, 20) + header(0)
-    return header(-int.from_bytes(summed) % 0xFFFF)
+    return header(-int.from_bytes(summed, "big") % 0xFFFF)
 
 
 def wake(vip: str, door: str) -> None:
-    connections = open_connections(door)
-    with socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP) as wire:
-        wire.bind((vip, 0))
-        # Again after Keepalived's second announcement, for those that missed the first.
-        for pause in (0, 1.2):
-            time.sleep(pause)
-            for client, client_port, our_port in connections:
-                with contextlib.suppress(OSError):  # no route to this one, or the VIP has moved on
+    connections = sorted(open_connections(door))
+    # Again after Keepalived's second announcement, for those that missed the first.
+    for pause in (0, 1.2):
+        time.sleep(pause)
+        for client, own in itertools.groupby(connections, lambda connection: connection[0]):
+            # A socket each: what waits for the ARP answer of a client that is gone fills a socket's buffer.
+            with (
+                contextlib.suppress(OSError),
+                socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_TCP) as wire,
+            ):
+                wire.bind((vip, 0))  # fails if the VIP has moved on
+                for _, client_port, our_port in own:
                     wire.sendto(stray_segment(vip, our_port, client, client_port), (client, 0))
 
 

@@ -1,13 +1,17 @@
 """Reads an Ansible inventory by asking Ansible."""
 
+import contextlib
 import json
 import re
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from deployer.errors import BadInput
+from deployer.spec.document import read_text
 from deployer.spec.model import InventorySource
 
 _BALANCER_GROUPS = ("balancer", "balancers", "haproxy")
@@ -18,11 +22,7 @@ _VARIABLES = {
     "key": ("ansible_ssh_private_key_file", "ansible_private_key_file"),
     "sudo": ("ansible_become",),
 }
-_SSH_OPTIONS = {
-    "jump": r"(?:-J|ProxyJump)[ =]?",
-    "config": r"-F ?",
-    "known_hosts": r"UserKnownHostsFile[ =]",
-}
+_SSH_OPTIONS = {"-J": "jump", "proxyjump": "jump", "-F": "config", "userknownhostsfile": "known_hosts"}
 
 
 def read_ansible(source: InventorySource) -> dict[str, Any]:
@@ -34,7 +34,8 @@ def read_ansible(source: InventorySource) -> dict[str, Any]:
     for role, group in (("rabbitmq", source.rabbitmq), ("balancer", balancer)):
         if group and group not in groups:
             raise BadInput(
-                f"{source.path}: no hosts in a group {group}; name one of {', '.join(groups)} in inventory.{role}."
+                f"{source.path}: Ansible finds no hosts in a group {group}; name one of {', '.join(groups)} in "
+                f"inventory.{role}. (A native inventory is a .yaml file with a top-level `hosts:`.)"
             )
         for name in dict.fromkeys(_members(listing, group) if group else ()):
             variables = listing["_meta"]["hostvars"].get(name, {})
@@ -42,10 +43,22 @@ def read_ansible(source: InventorySource) -> dict[str, Any]:
     return {"hosts": hosts}
 
 
+@contextlib.contextmanager
+def _options(path: Path) -> Iterator[list[str]]:
+    """Ansible stumbles over a byte-order mark, so it gets a copy of an INI file, and the variables beside the original."""
+    if path.is_dir() or path.suffix.lower() not in ("", ".ini") or (text := read_text(path)).startswith("#!"):
+        yield [f"--inventory={path}"]
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, path.name)).write_text(text, encoding="utf-8")
+        yield [f"--inventory={copy}", f"--playbook-dir={path.parent}"]
+
+
 def _listing(source: InventorySource) -> dict[str, Any]:
-    command = ["ansible-inventory", "--list", f"--inventory={source.path}"]
+    command = ["ansible-inventory", "--list"]
     try:
-        done = subprocess.run(command, input="", capture_output=True, text=True, timeout=120, check=False)
+        with _options(source.path) as options:
+            done = subprocess.run(command + options, input="", capture_output=True, text=True, timeout=120, check=False)
     except FileNotFoundError:
         raise BadInput(
             f"{source.path}: has no top-level `hosts:`, so it is taken for an Ansible inventory, but ansible-inventory "
@@ -55,6 +68,7 @@ def _listing(source: InventorySource) -> dict[str, Any]:
         raise BadInput(f"{source.path}: ansible-inventory gave no answer in 120 s; run it by hand.") from None
     # A file that it can't parse is only a warning to Ansible, and its hosts would seem to have left.
     if done.returncode or "Unable to parse" in done.stderr:
+        command.append(f"--inventory={source.path}")  # its reason may quote a password
         raise BadInput(f"{source.path}: Ansible can't read it; run `{shlex.join(command)}` to see why.")
     listing: dict[str, Any] = json.loads(done.stdout)
     return listing
@@ -68,16 +82,29 @@ def _members(listing: dict[str, Any], group: str) -> Iterator[str]:
 
 def _machine(source: InventorySource, name: str, variables: dict[str, Any]) -> dict[str, Any]:
     def value(*keys: str) -> str | None:
-        found = next((str(variables[key]) for key in keys if key in variables), None)
+        found = next((str(variables[key]) for key in keys if variables.get(key) not in (None, "")), None)
         if found and "{{" in found:
             raise BadInput(f"{source.path}: {name}: {keys[0]} is a template, which only a play fills; write it out.")
         return found
 
     ssh = {key: value(*names) for key, names in _VARIABLES.items()}
     arguments = f"{value('ansible_ssh_common_args') or ''} {value('ansible_ssh_extra_args') or ''}"
-    if "ProxyCommand" in arguments:
+    try:
+        options = dict(_ssh_options(arguments))
+    except ValueError:
+        raise BadInput(f"{source.path}: {name}: a quote in its SSH arguments is never closed; close it.") from None
+    if "proxycommand" in options:
         raise BadInput(f"{source.path}: {name}: ProxyCommand is read only from ssh config; move it there, or use -J.")
-    for key, option in _SSH_OPTIONS.items():
-        if found := re.search(rf"{option}([^\s'\"]+)", arguments):
-            ssh[key] = found[1]
+    ssh |= {key: options[option] for option, key in _SSH_OPTIONS.items() if option in options}
     return {"roles": [], "address": value(source.address), "interface": value("vip_interface"), "ssh": ssh}
+
+
+def _ssh_options(arguments: str) -> Iterator[tuple[str, str]]:
+    words = iter(shlex.split(arguments))
+    for word in words:
+        if word[:2] in ("-J", "-F", "-o"):
+            value = word[2:] or next(words, "")
+            if word[:2] != "-o":
+                yield word[:2], value
+            elif found := re.fullmatch(r'(\w+)[ =]+"?(.*?)"?', value):
+                yield found[1].lower(), found[2]

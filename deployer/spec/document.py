@@ -14,7 +14,10 @@ MAX_BYTES = 32 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 2_000_000  # with every alias expanded
 
-_COMMENT = re.compile(r": +#\S")
+# A # that is not followed by a remark, after the keys whose values often start with one.
+_COMMENT = re.compile(r":[ \t]+#(?![ \t]+\S)")
+_TAKE_A_HASH = ("password", "value", "key", "dead-letter-routing-key", "x-dead-letter-routing-key")
+PASTED = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019", "\xa0")  # curly quotes and the non-breaking space
 
 Place = tuple[str | int, ...]
 
@@ -81,8 +84,9 @@ def parse_yaml(text: str, path: Path) -> Document:
             remedy = "use plain spaces, not tabs or non-breaking ones"
         start = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
         raise BadInput(f"{path}:{line}: not valid YAML ({error.problem}{start}); {remedy}.") from None
-    except yaml.YAMLError:
-        raise BadInput(f"{path}: holds a control character; save it as plain UTF-8 text.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise BadInput(f"{path}:{line}: holds a control character; remove it.") from None
 
 
 class _Builder:
@@ -128,7 +132,11 @@ class _Builder:
         if not isinstance(event, yaml.ScalarEvent):
             value = (self._table if isinstance(event, yaml.MappingStartEvent) else self._row)(depth + 1)
         elif event.style or event.tag:
-            value = event.value
+            value = event.value.removesuffix("\n") if event.style in ("|", ">") else event.value
+        elif event.value.startswith(PASTED):
+            raise self._refuse(
+                event, "a curly quote or non-breaking space; retype it, or put straight quotes around it"
+            )
         elif event.anchor and not event.value:
             raise self._refuse(event, "an anchor with no value; quote a value that starts with &")
         else:
@@ -156,8 +164,8 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._refuse(event, "a key must be text; quote a value that starts with { or [")
             value = self._value(self._next(), depth)
-            if key == "password" and value is None and _COMMENT.match(self._text, event.end_mark.index):
-                raise self._refuse(event, "password: a # starts a comment; put the password in quotes")
+            if value is None or key == "password":
+                self._check_intent(event, key, value, table)
             if key == "<<" and isinstance(key, Plain):
                 merged += value if isinstance(value, Row) else [value]
                 if not all(isinstance(source, Table) for source in merged):
@@ -170,6 +178,19 @@ class _Builder:
             for key in [key for key in source if key not in table]:
                 table[key], table.lines[key] = source[key], source.lines[key]
         return table
+
+    def _check_intent(self, event: Any, key: str, value: Any, table: Table) -> None:
+        """Valid YAML that is hardly what was meant. The key is not quoted back where it may be half a password."""
+        after = event.end_mark.index
+        if value is None and key in _TAKE_A_HASH and _COMMENT.match(self._text, after):
+            raise self._refuse(event, f"{key}: a # starts a comment; put the {key} in quotes")
+        if isinstance(value, Plain) and re.fullmatch(r"\$\{\w+\}", value):
+            raise self._refuse(event, "password: variables are not expanded; write {env: NAME}, or put it in quotes")
+        if value is None and self._text[after : after + 1] != ":":
+            if key.startswith("password:"):
+                raise self._refuse(event, "password: the colon needs a space after it; add one")
+            if isinstance(table.get("password"), Plain):
+                raise self._refuse(event, "password: a comma ends it here; put the password in quotes")
 
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})")

@@ -1,10 +1,11 @@
 """The hosts: a native YAML inventory, or Ansible's."""
 
+from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from deployer.spec.values import AnyCase, File, Model, Several, matching
+from deployer.spec.values import AnyCase, File, Model, Several, matching, without_anchors
 
 Word = Annotated[str, matching(r"[^\s\0-\x1f-][^\s\0-\x1f]*", "can't hold spaces or start with a dash; correct it")]
 HostName = Annotated[str, matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", "use letters, digits, dots, dashes and underscores")]
@@ -43,12 +44,22 @@ def _ssh(value: Any) -> Any:
     return {"host": value} if isinstance(value, str) else value
 
 
+def _address(text: str) -> str:
+    """A resolver would take 10.0.1 for 10.0.0.1."""
+    if text.replace(".", "").isdecimal():
+        try:
+            IPv4Address(text)
+        except ValueError:
+            raise ValueError("not an IPv4 address; write four numbers from 0 to 255") from None
+    return text
+
+
 class Machine(Model):
     """A host."""
 
     roles: Several[Role] = Field(default=["rabbitmq"])
     """rabbitmq, balancer or both."""
-    address: HostName | None = None
+    address: Annotated[HostName, AfterValidator(_address)] | None = None
     """Its IPv4 address, or a name for it, on the cluster's network; by default the one that SSH reaches."""
     interface: Annotated[str, matching(r"[\w.-]{1,15}", "not an interface name; write eth0, say")] | None = None
     """The interface for the VIP; by default the one on its subnet."""
@@ -65,6 +76,8 @@ class Inventory(Model):
     """Settings for all hosts."""
     hosts: dict[HostName, Machine] = Field(min_length=1)
     """By name. The name is part of the broker's identity, so keep it."""
+
+    _anchors = model_validator(mode="before")(without_anchors)
 
     def with_role(self, role: str) -> list[str]:
         return sorted(name for name, machine in self.hosts.items() if role in machine.roles)

@@ -1,6 +1,7 @@
 """Loads a spec and its inventory, and reports all their errors at once."""
 
 import copy
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
@@ -90,14 +91,16 @@ def load_inventory(source: InventorySource) -> Inventory:
 def _native(path: Path) -> Document | None:
     if path.is_dir() or path.suffix.lower() not in (".yaml", ".yml"):
         return None
-    document = parse_yaml(read_text(path), path)
-    ansible = isinstance(document.data, dict) and not document.data.keys() & {"hosts", "ssh"}
-    return None if ansible else document
+    text = read_text(path)
+    top = parse_yaml(re.sub(r"!(vault|unsafe)\b", "", text), path).data  # Ansible's own tags
+    return None if isinstance(top, dict) and not top.keys() & {"hosts", "ssh"} else parse_yaml(text, path)
 
 
 def _inventory_problems(inventory: Inventory) -> Iterator[Problem]:
     if not 1 <= len(inventory.with_role("rabbitmq")) <= MAX_NODES:
         yield Problem(("hosts",), f"give 1 to {MAX_NODES} hosts the role rabbitmq")
+    if len(inventory.with_role("balancer")) > MAX_NODES:
+        yield Problem(("hosts",), f"give at most {MAX_NODES} hosts the role balancer")
     taken: dict[object, str] = {}
     for name, machine in inventory.hosts.items():
         login = inventory.login(name)

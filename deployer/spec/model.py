@@ -10,7 +10,20 @@ from deployer.broker.queues import EXCHANGE_PLUGINS
 from deployer.broker.versions import DEFAULT, SERIES, Series, series_name, series_of
 from deployer.spec.password import PasswordOrText
 from deployer.spec.topology import Queue, User, Vhost
-from deployer.spec.values import AnyCase, Duration, File, ImageName, Model, Name, Several, Size, lower, matching
+from deployer.spec.values import (
+    AnyCase,
+    Duration,
+    File,
+    ImageName,
+    Model,
+    Name,
+    Several,
+    Size,
+    lower,
+    matching,
+    switch,
+    without_anchors,
+)
 
 MAX_NODES = 15
 DEPLOYER_USER = "mqdeploy"
@@ -58,9 +71,15 @@ def _vip(value: Any) -> Any:
     return vip
 
 
+def _flat(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("rabbitmq.conf has no nesting; join the keys with dots, as in log.console.level")
+    return str(value) if isinstance(value, int | float) else value
+
+
 Setting = Annotated[
     str,
-    BeforeValidator(lambda v: str(v) if isinstance(v, int | float) else v, json_schema_input_type=str | float | bool),
+    BeforeValidator(_flat, json_schema_input_type=str | float | bool),
     AfterValidator(_setting_value),
 ]
 
@@ -131,7 +150,9 @@ class Tls(Model):
         Field(default_factory=list)
     )
     """The names by which clients call the cluster, besides its address."""
-    client_certificates: AnyCase[Literal["none", "optional", "required"]] = "none"
+    client_certificates: Annotated[
+        AnyCase[Literal["none", "optional", "required"]], BeforeValidator(lambda v: "none" if switch(v) is False else v)
+    ] = "none"
     """Whether clients show certificates."""
 
     @model_validator(mode="after")
@@ -144,10 +165,9 @@ class Tls(Model):
 def _tls(value: Any) -> Any:
     if not isinstance(value, str | bool):
         return value
-    word = lower(str(value))
-    if word not in ("auto", "on", "yes", "true", "off", "no", "false", "none"):
+    if (on := lower(value) == "auto" or switch(value)) is None:
         raise ValueError("write auto, off, or {cert: FILE, key: FILE, ca: FILE}")
-    return {} if word in ("auto", "on", "yes", "true") else None
+    return {} if on else None
 
 
 class InventorySource(Model):
@@ -218,8 +238,7 @@ class Spec(Model):
     def _defaults(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        # As in Compose, x- keys are a place for anchors.
-        data = {key: value for key, value in data.items() if not key.startswith("x-")}
+        data = without_anchors(data)
         return data | {"tls": {}} if data.get("inventory") and data.get("tls") is None else data
 
     @property

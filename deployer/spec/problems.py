@@ -41,8 +41,8 @@ class Problem:
     unknown_key: bool = False
 
 
-def suggestion(word: str, choices: Iterable[str], otherwise: str) -> str:
-    close = difflib.get_close_matches(word.lower(), list(choices), n=1)
+def suggestion(word: str, choices: Iterable[str], otherwise: str, likeness: float = 0.6) -> str:
+    close = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=likeness)
     return f"did you mean {close[0]}?" if close else otherwise
 
 

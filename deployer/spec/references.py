@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from deployer.broker import queues
+from deployer.broker.patterns import matcher
 from deployer.spec.document import Place
 from deployer.spec.links import Upstream
 from deployer.spec.model import DEPLOYER_USER, Spec
@@ -35,7 +37,7 @@ def winners(policies: Mapping[str, Policy], kind: str, name: str) -> list[str]:
     matching = {
         title: policy.priority
         for title, policy in policies.items()
-        if keys_for(policy, kind) and re.search(policy.pattern, name)
+        if keys_for(policy, kind) and matcher(policy.pattern)(name)
     }
     return [title for title, priority in matching.items() if priority == max(matching.values())]
 
@@ -60,6 +62,12 @@ def keys_for(policy: Policy, kind: str) -> dict[str, Any]:
     }
 
 
+@cache
+def _misspelt(argument: str) -> str:
+    """Plugins and applications have arguments of their own, so only a near miss counts."""
+    return suggestion(f"x-{argument.lower().removeprefix('x-')}", queues.ARGUMENTS, "", likeness=0.9)
+
+
 def _users(spec: Spec) -> Iterator[Problem]:
     vhosts = spec.all_vhosts
     for name, user in spec.users.items():
@@ -69,7 +77,7 @@ def _users(spec: Spec) -> Iterator[Problem]:
             yield Problem(("users", name, "passwordless"), "the user has a password; remove one of the two keys")
         for index, tag in enumerate(user.tags):
             # Other tags are legal, and some plugins use them.
-            if tag not in TAGS and (close := suggestion(tag, TAGS, "")):
+            if tag not in TAGS and (close := suggestion(TAGS[0] if tag.lower() == "admin" else tag, TAGS, "")):
                 yield Problem(("users", name, "tags", index), f"this tag grants nothing; {close}")
         for key in ("permissions", "topic_permissions"):
             for vhost in getattr(user, key).keys() - vhosts.keys():
@@ -122,7 +130,7 @@ class _VhostCheck:
             yield from self._routed(name, exchange, "exchange", place)
         for name, queue in self.vhost.queues.items():
             place, kind = (*self.place, "queues", name), self.spec.queue_type(self.vhost, queue)
-            if kind not in ("quorum", "classic", "stream") or queue.arguments.get("x-queue-type", kind) != kind:
+            if queue.arguments.get("x-queue-type", kind) != kind:
                 yield Problem((*place, "arguments", "x-queue-type"), "contradicts the queue's type; use type alone")
                 continue
             yield from self._queue(queue, kind, place)
@@ -161,6 +169,9 @@ class _VhostCheck:
                 yield Problem(place, f"the policies {' and '.join(tied)} tie for it; give one a higher priority")
 
     def _queue(self, queue: Queue, kind: str, place: Place) -> Iterator[Problem]:
+        for key in queue.arguments.keys() - queues.ARGUMENTS:
+            if close := _misspelt(key):
+                yield Problem((*place, "arguments", key), f"the broker would ignore this; {close}")
         if kind == "classic":
             return
         if not queue.durable or queue.auto_delete:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from deployer.spec.values import Duration, Free, Model, Several, ShortText, matching
+from deployer.spec.values import Duration, Free, Model, Several, ShortText, matching, switch
 
 Delay = Annotated[Duration, Field(gt=0, lt=2**32)]
 TopicName = Annotated[str, matching(r"[^:\0-\x1f]{1,100}", "use up to 100 characters, and no colon")]
@@ -49,11 +49,16 @@ class Subscription(Model):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, data: Any) -> Any:
-        """Here, a key with nothing after it still asks for its feature."""
+        """`retry:` alone asks for retries. `at_most_once:` alone could mean either, and stays an error."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        bare = {"retry": {}, "ordered": {}, "filter": {}, "at_most_once": True, "broadcast": True}
-        return {key: bare.get(key) if value is None else value for key, value in data.items()}
+        data = dict(data)
+        for key in data.keys() & {"retry", "ordered", "filter"}:
+            if data[key] is None or switch(data[key]):
+                data[key] = {}
+            elif switch(data[key]) is False:
+                del data[key]
+        return data
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

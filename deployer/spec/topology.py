@@ -5,38 +5,46 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
-from deployer.broker.queues import NUMBER_KEYS
+from deployer.broker.queues import CHOICES, NUMBER_KEYS
 from deployer.spec.document import natural
 from deployer.spec.links import FarEnd, Shovel, Upstream
 from deployer.spec.password import PasswordOrText
 from deployer.spec.topics import Topic, TopicName
-from deployer.spec.values import AnyCase, Free, Model, Name, Pattern, Several, ShortText
+from deployer.spec.values import AnyCase, Free, Model, Name, Pattern, Several, ShortText, lower, size, switch
 
 QueueType = AnyCase[Literal["quorum", "classic", "stream"]]
 
 
-def _typed(values: dict[str, Any]) -> dict[str, Any]:
+def _typed(key: str, value: Any) -> Any:
     """The broker is strict about the types of the keys that it knows, and YAML's quotes are easily misplaced."""
-    typed = {}
-    for key, value in values.items():
-        known = key.removeprefix("x-")
-        if known in NUMBER_KEYS and type(value) is not int:
-            if not re.fullmatch(r"-?[0-9]{1,18}(\.0+)?", str(value)):
-                raise ValueError(f"{key} must be a whole number; write digits alone, without a unit")
-            value = int(str(value).partition(".")[0])
-        elif known == "single-active-consumer":
-            if (word := str(value).lower()) not in ("true", "yes", "on", "false", "no", "off"):
-                raise ValueError(f"{key} must be true or false")
-            value = word in ("true", "yes", "on")
-        elif known in ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange"):
-            value = "" if value is None else str(value)
-        elif value is None:
-            raise ValueError(f"{key} has no value; give it one or remove it")
-        typed[key] = natural(value)
-    return typed
+    known = key.removeprefix("x-")
+    if known in ("dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange"):
+        if isinstance(value, list | dict):
+            raise ValueError(f"{key} takes one name; put it in quotes")
+        return "" if value is None else str(value)
+    if value is None:
+        raise ValueError(f"{key} has no value; give it one or remove it")
+    if known in NUMBER_KEYS:
+        if known.endswith("-bytes"):
+            return size(value)
+        sign = "-?" * (known == "delivery-limit")
+        if not re.fullmatch(rf"{sign}[0-9]{{1,18}}(\.0+)?", str(value)):
+            raise ValueError(f"{key} must be a whole number; write digits alone, without a unit")
+        return int(str(value).partition(".")[0])
+    if known == "single-active-consumer":
+        if (on := switch(value)) is None:
+            raise ValueError(f"{key} must be true or false")
+        return on
+    if known in CHOICES:
+        if lower(value) not in CHOICES[known]:
+            raise ValueError(f"{key} is not one of the choices; use {', '.join(CHOICES[known])}")
+        return lower(value)
+    return natural(value)
 
 
-Arguments = Annotated[dict[ShortText, Any], AfterValidator(_typed)]
+Arguments = Annotated[
+    dict[ShortText, Any], AfterValidator(lambda values: {key: _typed(key, it) for key, it in values.items()})
+]
 
 
 class Permission(Model):
@@ -105,7 +113,7 @@ class Routed(Model):
     """Whether it goes when its last user does."""
     arguments: Arguments = Field(default_factory=dict)
     """Fixed once it exists; a policy can be changed later."""
-    bindings: list[Binding] = Field(default_factory=list)
+    bindings: Several[Binding] = Field(default_factory=list)
     """Where its messages come from."""
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo, model_validator
 
+from deployer.broker.patterns import matcher
 from deployer.spec.document import natural
 from deployer.topic_names import MILLISECONDS
 
@@ -18,9 +19,24 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, data: Any) -> Any:
+        def is_empty(key: str, value: Any) -> bool:
+            field = cls.model_fields.get(key.replace("-", "_"))
+            return field is not None and (value is None or field.default_factory is dict)
+
         if isinstance(data, dict):
-            return {key: value for key, value in data.items() if value is not None or key not in cls.model_fields}
+            return {key: value for key, value in data.items() if value not in (None, []) or not is_empty(key, value)}
         return {} if data is None else data
+
+
+def without_anchors(data: Any) -> Any:
+    """As in Compose, top-level x- keys are a place for anchors."""
+    return {key: value for key, value in data.items() if not key.startswith("x-")} if isinstance(data, dict) else data
+
+
+def switch(value: Any) -> bool | None:
+    """None if it is no word for on or off."""
+    words = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
+    return words.get(lower(str(value))) if isinstance(value, str | bool) else None
 
 
 def lower(value: Any) -> Any:
@@ -78,9 +94,9 @@ def _object_name(name: str) -> str:
 
 def _pattern(text: str) -> str:
     try:
-        re.compile(text)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"not a regular expression ({error}); to match everything, write .*") from None
+        matcher(text)
+    except ValueError as error:
+        raise ValueError(f"{error}; to match everything, write .*") from None
     return text
 
 
@@ -103,4 +119,4 @@ Free = Annotated[Any, BeforeValidator(natural)]
 AnyCase = Annotated[T, BeforeValidator(lower)]
 ImageName = Annotated[str, matching(r"[A-Za-z0-9][\w./:@-]*", "not an image name; write REPOSITORY:TAG")]
 # One item may stand for a list of it.
-Several = Annotated[list[T], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Several = Annotated[list[T], BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)]

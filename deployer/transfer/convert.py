@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployer.broker import queues
-from deployer.broker.definitions import ORDER, Body, Key, flatten
+from deployer.broker.definitions import ORDER, SECTIONS, Body, Key, flatten
+from deployer.broker.patterns import matcher
 from deployer.broker.versions import DEFAULT
+from deployer.errors import BadInput
 from deployer.render.policies import PREFIX
 from deployer.secrets.passwords import ALGORITHM_PREFIX, Login
 from deployer.spec.model import DEPLOYER_USER
@@ -73,10 +75,22 @@ class _Converter:
         for parameter in self.export.get("global_parameters") or ():
             if parameter["name"] != "internal_cluster_id":
                 self.note(f"Left out the global parameter {parameter['name']}: the spec has no place for it.")
+        self._note_unread()
         for name, vhost in self.vhosts.items():
             self._finish(name, vhost)
         self.result.spec = spec | _without({"users": self.users, "vhosts": self.vhosts})
         return self.result
+
+    def _note_unread(self) -> None:
+        sections = set(SECTIONS.values())
+        for name, items in self.export.items():
+            if name not in sections and items and isinstance(items, list):
+                if name not in ("global_parameters", "limits"):
+                    self.note(f"Left out the section {name}, which the broker would not read either.")
+            elif name in sections:
+                for key, body in (pair for item in items or () for pair in flatten({name: [item]}).items()):
+                    if body != self.objects[key]:
+                        self.note(f"The {key} is defined more than once; the last was kept.")
 
     def _replication(self) -> dict[str, Any]:
         counts = [it.get("ha-params") if it["ha-mode"] != "all" else 3 for it in self.mirrors]
@@ -126,6 +140,8 @@ class _Converter:
             self.rabbitmq["config"] = {"loopback_users.guest": False}
             self.note("Let guest, which has a password of its own, log in through the balancers.")
         user: dict[str, Any] = {"passwordless": True}
+        if isinstance(raw.get("password"), float):
+            raise BadInput(f"The password of {key.name} is a JSON number, whose spelling is lost; put it in quotes.")
         if raw.get("password"):
             user = {"password": {"file": self._secret(f"{key.name}.password", str(raw["password"]))}}
         elif body["password_hash"]:
@@ -154,6 +170,11 @@ class _Converter:
         }
 
     def _policy(self, key: Key, body: Body, section: str = "policies") -> None:
+        try:
+            matcher(body["pattern"])
+        except ValueError as error:
+            raise BadInput(f"The pattern of the {key} is {error}; correct it in the definitions.") from None
+        body = body | {"apply-to": body["apply-to"].lower()}
         known = queues.OPERATOR_KEYS if section != "policies" else queues.KNOWN_POLICY_KEYS
         usable = known & frozenset().union(*(queues.POLICY_KEYS[kind] for kind in queues.kinds_of(body["apply-to"])))
         definition = {name: value for name, value in body["definition"].items() if name in usable}

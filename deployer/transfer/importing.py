@@ -1,5 +1,6 @@
 """Writes a converted export as a spec, with its secrets in private files beside it."""
 
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import yaml
 
 from deployer.errors import BadInput
 from deployer.secrets.files import write_private
-from deployer.spec.document import Plain, natural, parse_yaml
+from deployer.spec.document import PASTED, Plain, natural, parse_yaml
 from deployer.spec.load import project_of
 from deployer.spec.starter import name_for, write_new
 from deployer.transfer.convert import convert
@@ -19,11 +20,12 @@ class _Dumper(yaml.CSafeDumper):
 
     def represent_text(self, text: str) -> yaml.Node:
         """Quoted wherever it could be taken for something else, by us or by any other reader."""
-        odd = natural(Plain(text)) != text or not text.isprintable()
+        odd = natural(Plain(text)) != text or not text.isprintable() or text.startswith(PASTED)
         return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if odd else None)
 
     def represent_number(self, number: float) -> yaml.Node:
-        return self.represent_scalar("tag:yaml.org,2002:float", f"{number:f}" if "e" in repr(number) else repr(number))
+        digits = f"{Decimal(repr(number)):f}"  # a spec reads 1e3 as text
+        return self.represent_scalar("tag:yaml.org,2002:float", digits if "." in digits else f"{digits}.0")
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
@@ -35,12 +37,12 @@ def import_spec(export: dict[str, Any], path: Path, name: str | None, vhost: str
     folder = f"{path.stem}-secrets"
     try:
         result = convert(export, name or name_for(path), folder, vhost)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        text = yaml.dump(
+            result.spec, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118
+        )
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
         what = f"an object lacks its {error}" if isinstance(error, KeyError) else "a section has the wrong shape"
         raise BadInput(f"These are not definitions as RabbitMQ exports them: {what}; export them again.") from None
-    text = yaml.dump(
-        result.spec, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118
-    )
     if result.secrets and (path.parent / folder).exists():
         raise BadInput(f"{path.parent / folder}: it exists already, and was left alone; give the spec another path.")
     write_new(path, text)

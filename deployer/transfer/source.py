@@ -3,6 +3,7 @@
 import contextlib
 import json
 import ssl
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -21,8 +22,15 @@ def read_export(
     source: str, login: tuple[str | None, str | None] = (None, None), ca_file: str | None = None
 ) -> dict[str, Any]:
     text = _download(source, login, ca_file) if is_url(source) else read_text(Path(source))
+
+    def table(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+            raise BadInput(f"{mask(source)}: an object of these definitions has two keys {key}; merge them.")
+        return found
+
     try:
-        export = json.loads(text)
+        export = json.loads(text, object_pairs_hook=table)
     except json.JSONDecodeError as error:
         raise BadInput(
             f"{mask(source)}:{error.lineno}: not JSON ({error.msg}); export the definitions again."

@@ -13,6 +13,7 @@ from deployer.hosts.base import pack
 from deployer.hosts.docker import Docker
 from deployer.hosts.local import LocalShell
 from deployer.images import names, supply
+from deployer.secrets.state import State
 from tests.lab import MQDEPLOY, ROOT, Lab, docker, eventually, sh
 from tests.unit.support import project
 
@@ -80,6 +81,18 @@ def test_the_files_run_with_plain_compose(tmp_path):
 
         eventually(has_the_queue, 90)
         assert "secrets are on none of its hosts" in lab.cli("up", code=1).stderr
+
+
+def test_a_folder_rendered_before_up_can_be_rendered_again(shared, tmp_path):
+    (tmp_path / "state").mkdir()
+    for revision in (0, 1):  # so that either is the one that is left over
+        for stale in (tmp_path / "state").iterdir():
+            stale.unlink()
+        [(name, content)] = State(revision=revision).as_file().items()
+        (tmp_path / name).write_bytes(content)
+        shared.cli("render", "--out", tmp_path)
+        shared.cli("render", "--out", tmp_path)
+        assert [path.read_bytes() != content for path in (tmp_path / "state").iterdir()] == [True]
 
 
 def test_built_images_keep_the_official_contract():

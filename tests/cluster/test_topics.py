@@ -12,6 +12,7 @@ import pytest
 
 from deployer.client import (
     ACCEPT,
+    REJECT,
     AllowApps,
     ClientError,
     Dispatcher,
@@ -94,6 +95,16 @@ def test_a_failing_handler_retries_alone_then_dead_letters_and_is_redriven(share
     with Subscriber(url, "created", "billing") as billing, Subscriber(url, "created", "search") as search:
         assert [(it.id, it.attempt) for it in billing.pull(1, 10)] == [(sent, 1)]
         assert len(search.pull(2, 0.3)) == 1
+
+
+def test_a_rejected_message_of_another_client_keeps_its_key(shared, url):
+    with shared.channel("trade") as channel:
+        channel.basic_publish("created", "their-key", b"bad")
+    with running(Subscriber(url, "created", "billing"), lambda message: REJECT if message.text == "bad" else None):
+        eventually(lambda: shared.json("dead-letters", "billing")["dead_letters"])
+    shared.cli("dead-letters", "--redrive")
+    with Subscriber(url, "created", "billing") as billing:
+        assert [it.key for it in settled(billing)] == ["their-key"]
 
 
 def test_order_per_key_holds_with_two_instances_workers_and_a_failure(url, publisher):

@@ -74,10 +74,12 @@ def test_a_default_image_is_never_swapped_for_a_built_one(fleet, tmp_path):
 
 def test_images_are_sent_once_and_the_network_is_checked(fleet, lab, tmp_path):
     taken = HostsLab(tmp_path, fleet).write(balancer={"vip": f"{fleet.address('mq4')}/24"})
-    with firewall(fleet, "mq3", f"ip saddr {fleet.address('mq1')} tcp dport 25672 drop"):
+    drop = f"ip saddr {fleet.address('mq1')} tcp dport %d drop"
+    with firewall(fleet, "mq3", drop % 25672), firewall(fleet, "mq2", drop % 8406):
         said = taken.cli("up", code=1).stderr
     assert "Sending" in said and "is in use by another machine" in said
     assert f"mq1 can't reach mq3 at {fleet.address('mq3')} port 25672" in said and "mq2 can't" not in said
+    assert f"mq1 can't reach mq2 at {fleet.address('mq2')} port 8406" in said
     assert fleet.run("mq1", "docker ps --all --quiet") == ""
 
 

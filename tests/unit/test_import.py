@@ -53,7 +53,27 @@ def test_a_single_vhosts_export_and_tied_policies(tmp_path):
     assert list(it.spec.vhosts["shop"].queues) == ["ab"] and "tied" in notes
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"a": 1}', '{"queues": [{}]}', '{"users": 5}', "[" * 100_000])
+def test_patterns_are_the_brokers_and_nothing_is_left_out_silently(tmp_path):
+    policies = [
+        {"name": "a", "pattern": r"^(?<app>\p{L})", "apply-to": "Queues", "definition": {"expires": 5}, "priority": 1},
+        {"name": "b", "pattern": ".*", "definition": {"expires": 6}},
+    ]
+    queues = [{"name": "é", "type": "stream"}, {"name": "é", "arguments": {"small": 1e-7, "large": 1e22}}]
+    it, notes = imported(tmp_path, {"policies": policies, "queues": queues, "exchange": [{"name": "x"}]})
+    assert winners(it.spec.vhosts["/"].policies, "classic", "é") == ["a"]
+    assert it.spec.vhosts["/"].queues["é"].arguments == {"small": 1e-7, "large": 1e22}
+    assert "queue é in / is defined more than once" in notes and "Left out the section exchange" in notes
+    with pytest.raises(BadInput, match="put it in quotes"):
+        imported(tmp_path, {"users": [{"name": "u", "password": 1e3}]})
+
+
+BROKEN = ["", "{", "[]", '{"a": 1}', '{"queues": [{}]}', '{"users": 5}', "[" * 100_000]
+BROKEN += ['{"queues": [], "queues": []}', '{"queues": [{"name": "\\ud83d"}]}']
+BROKEN += ['{"policies": [{"name": "p", "pattern": "*", "definition": {"expires": 1}}]}']
+BROKEN += ['{"queues": [{"name": "q", "arguments": {"a": ' + "[" * 400 + "]" * 400 + "}}]}"]
+
+
+@pytest.mark.parametrize("text", BROKEN, ids=lambda text: text[:40])
 def test_what_is_no_export_is_refused_and_writes_nothing(tmp_path, text):
     (tmp_path / "defs.json").write_text(text)
     assert "definitions" in sh(MQDEPLOY, "import", "defs.json", cwd=tmp_path, code=2).stderr
@@ -68,7 +88,7 @@ VALUES = (
 )
 NAMES = st.text(
     st.characters(exclude_categories=["Cs"], exclude_characters="\0\r\n"), min_size=1, max_size=6
-) | st.sampled_from(["0123", "null", "<<", "~"])
+) | st.sampled_from(["0123", "null", "<<", "~", "\u201ca\u201d"])
 
 
 @given(NAMES, st.dictionaries(NAMES, VALUES, max_size=3))

@@ -47,6 +47,8 @@ def test_host_settings_go_over_the_inventorys_and_tls_is_on(tmp_path):
         ("a: {ssh: x}\n  b: {ssh: x}\n  c:", "both would fail together"),
         ("a:\n  b:", "accept: \\[no-redundancy\\]"),
         ("a: {roles: [rabbitmq, balancer]}\n  b:\n  c:", "tolerates 0 host failures"),
+        ("a: {address: 10.0.1}", "not an IPv4 address"),
+        ("a:" + "".join(f"\n  b{n}: {{roles: balancer}}" for n in range(16)), "at most 15"),
         ("a: {adress: x}", "did you mean address"),
         ("a: {ssh: -oProxyCommand=x}", "start with a dash"),
     ],
@@ -71,6 +73,31 @@ def test_an_ansible_yaml_inventory_and_a_missing_group(tmp_path):
     assert load(tmp_path, "all:\n  children:\n    rabbitmq:\n      hosts:\n        mq[1:3]:\n").nodes == 3
     with pytest.raises(BadInput, match="name one of"):
         load(tmp_path, INI, "hosts.ini")
+
+
+def test_a_native_inventory_has_a_place_for_anchors(tmp_path):
+    text = "x-both: &both {roles: [rabbitmq, balancer]}\nhosts: {a: *both, b: *both, c: *both}"
+    assert load(tmp_path, text).balancer_hosts == ["a", "b", "c"]
+
+
+def test_an_ini_file_saved_on_windows_keeps_the_variables_beside_it(tmp_path):
+    (tmp_path / "group_vars").mkdir()
+    (tmp_path / "group_vars/all.yml").write_text("ansible_user: ops")
+    assert load(tmp_path, "\ufeff[rabbitmq]\r\nmq[1:3]\r\n", "hosts.ini").inventory.login("mq3").user == "ops"
+
+
+def test_ansibles_tags_empty_variables_and_quoted_ssh_arguments(tmp_path):
+    text = """
+rabbitmq:
+  hosts:
+    mq[1:3]:
+  vars:
+    motd: !unsafe "{{ hello"
+    ansible_user:
+    ansible_ssh_common_args: -C -o proxyjump=gate-FRA -oUserKnownHostsFile="/my hosts"
+"""
+    login = load(tmp_path, text).inventory.login("mq1")
+    assert (login.user, login.jump, login.config, str(login.known_hosts)) == (None, "gate-FRA", None, "/my hosts")
 
 
 def issue(folder, names):

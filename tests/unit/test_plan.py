@@ -225,3 +225,10 @@ def test_a_changed_subscription_keeps_no_old_route():
     deleted = [step for step in steps(spec(retry={"delay": "9s"}), state, seen) if step.startswith("delete")]
     assert len(deleted) == 2 and all("binding" in step and ":5s" in step for step in deleted)
     assert "changes its kind" in refusal(spec(ordered={}), state, seen)
+
+
+def test_the_last_balancer_that_is_not_drained_stays():
+    state, seen = running({})
+    state.drained = ["haproxy-1"]
+    assert refusal({}, state, seen) == ""
+    assert "No balancer would be left" in refusal({"balancer": {"count": 1}}, state, seen)

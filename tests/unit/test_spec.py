@@ -61,6 +61,31 @@ def test_all_errors_come_at_once_with_line_key_and_remedy():
         ("name: a\nbalancer: {vip: 10.1.1.0/24}", "not a host address"),
         ("name: a\nusers: {u: {password: !x y}}", "quote a value"),
         ("name: é\nusers:\n  u:\n    password: #Xy7", "put the password in quotes"),
+        ("name: a\nusers:\n  u:\n    password:\t#Xy7", "put the password in quotes"),
+        ("name: a\nusers:\n  u:\n    password: ${APP}", "write {env: NAME}"),
+        ("name: a\nusers: {u: {password: \u201cabc\u201d}}", ":2: a curly quote"),
+        ("name: a\nvhosts:\n  \xa0\xa0shop:", "non-breaking space"),
+        ("name: a\nusers: {u: {tags: admin}}", "did you mean administrator?"),
+        ("name: é\n\n# \x07", ":3: holds a control character"),
+        ("name: a\nrabbitmq: {config: {log: {level: debug}}}", "join the keys with dots"),
+        *[
+            (
+                f"name: a\nvhosts:\n v:\n  queues:\n   q:\n    bindings:\n    - exchange: amq.topic\n      key: {key}",
+                ":8: key: a # starts a comment",
+            )
+            for key in ("#", "#\r\n", "#.error")
+        ],
+        *[
+            (f"name: a\nvhosts: {{v: {{queues: {{q: {{arguments: {{{argument}}}}}}}}}}}", words)
+            for argument, words in {
+                "x-max-lenght: 5": "did you mean x-max-length?",
+                "message-ttl: 5": "did you mean x-message-ttl?",
+                "x-message-ttl: -5": "whole number",
+                "x-overflow: reject_publish": "use drop-head, reject-publish",
+                "x-dead-letter-routing-key: [a]": "takes one name",
+            }.items()
+        ],
+        ("name: a\nvhosts: {v: {topics: {t: {subscriptions: {s: {at_most_once: }}}}}}", "true or false"),
         ("name: a\nvhosts: {v: {topics: {t: {retention: 6M}}}}", "months or minutes"),
         ("name: a\nvhosts: {v: {queues: {q: {arguments: {x-single-active-consumer: ture}}}}}", "true or false"),
         ("name: a\nusers: {u: {password: &x}}", "quote a value"),
@@ -102,6 +127,8 @@ def test_no_error_quotes_a_password():
         "users: {u: {password: [hunter2]}}",
         "users: {u: {password: 'hunter2}}",
         "users: {u: {password: hunter2: x}}",
+        "users: {u: {password:hunter2}}",
+        "users: {u: {password: x,hunter2}}",
     ):
         assert "hunter2" not in "".join(errors(f"name: a\n{text}"))
 
@@ -122,6 +149,18 @@ def test_no_error_quotes_a_password():
             "vhosts: {v: {queues: {q: {arguments: {x-dead-letter-routing-key: '1.10'}}}}}",
         ),
         ("rabbitmq:\nbalancer:\nusers:\nvhosts:\naccept:", ""),
+        ("users: []\nvhosts: []", ""),
+        ("tls: {client_certificates: off}", "tls: auto"),
+        ("users:\n  u:\n    password: |\n      abc\n", "users: {u: {password: abc}}"),
+        ("users:\n  u:\n    password: # generated", "users: {u: }"),
+        (
+            "vhosts: {v: {topics: {t: {subscriptions: {s: {ordered: true, retry: off}}}}}}",
+            "vhosts: {v: {topics: {t: {subscriptions: {s: {ordered: {}}}}}}}",
+        ),
+        (
+            "vhosts: {v: {queues: {q: {bindings: {exchange: amq.topic}, arguments: {x-max-length-bytes: 2k, x-overflow: Drop-Head, x-cache-ttl: 1}}}}}",
+            "vhosts: {v: {queues: {q: {bindings: [{exchange: amq.topic}], arguments: {x-max-length-bytes: 2048, x-overflow: drop-head, x-cache-ttl: 1}}}}}",
+        ),
         ("accept: no-redundancy", "accept: [no-redundancy]"),
         (
             "x-a: &a {type: classic}\nvhosts: {v: {queues: {q: {<<: *a, durable: no}}}}",
