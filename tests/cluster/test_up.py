@@ -175,9 +175,14 @@ def test_a_vhost_that_has_stopped_on_one_broker_is_named_and_started(shared):
     stop = 'supervisor:terminate_child(rabbit_vhost_sup_sup, element(4, hd(ets:lookup(rabbit_vhost_sup_sup, <<"/">>))))'
     # For its first minutes, a broker would start the vhost again by itself.
     quiet = "erpc:multicall(rabbit_nodes:list_running(), rabbit_vhosts, disable_reconciliation, [])"
-    shared.cli("ctl", "--node", "rabbit-2", "eval", f"{quiet}, ok = {stop}.")
-    assert "rabbit-2 turns clients away from the vhost /" in " ".join(shared.json("status", code=1)["problems"])
-    assert "Resume rabbit-2" in shared.up().stderr
+
+    def named_and_started():
+        shared.cli("ctl", "--node", "rabbit-2", "eval", f"{quiet}, ok = {stop}.")
+        problems, said = shared.json("status", code=None)["problems"], shared.up().stderr
+        return "rabbit-2 turns clients away from the vhost /" in " ".join(problems) and "Resume rabbit-2" in said
+
+    # So does a timer that can't be cancelled, once, ten seconds after an earlier test has restarted a broker.
+    eventually(named_and_started)
 
 
 def test_the_vip_follows_haproxy_and_does_not_move_back(shared):
