@@ -1,6 +1,7 @@
 """What the benchmarks share."""
 
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import yaml
 from deployer import api
 from deployer.converge.session import Session
 
+NAME = f"bench-{os.getpid()}"  # it is destroyed afterwards, so it must be nobody else's
 MQDEPLOY = str(Path(sys.executable).with_name("mqdeploy"))
 
 
@@ -48,7 +50,7 @@ def spec_file(**spec):
     """A spec, whose cluster is destroyed afterwards."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "cluster.yaml")
-        path.write_text(yaml.safe_dump({"name": "bench"} | spec))
+        path.write_text(yaml.safe_dump({"name": NAME} | spec))
         try:
             yield path
         finally:

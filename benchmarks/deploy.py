@@ -8,7 +8,7 @@ import sys
 import time
 
 from benchmarks import recipe
-from benchmarks.common import MQDEPLOY, median_of, report, rewrite, run, spec_file, timed
+from benchmarks.common import MQDEPLOY, NAME, median_of, report, rewrite, run, spec_file, timed
 from deployer import api
 from deployer.converge.session import Session
 from deployer.proof.drill.judge import judge
@@ -76,7 +76,7 @@ def main():
     restarts = bare_restart()
     with spec_file() as path:
         print(f"peak memory of up: {peak_memory(MQDEPLOY, 'up', path):.0f} MB (under 150)")
-        call = median_of(7, recipe.ctl, "bench-rabbit-1", "list_users")
+        call = median_of(7, recipe.ctl, f"{NAME}-rabbit-1", "list_users")
         for command in ("status", "up"):
             report(
                 f"{command} with nothing to do, against rabbitmqctl",

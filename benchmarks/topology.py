@@ -5,7 +5,7 @@ import random
 import time
 
 from benchmarks import recipe
-from benchmarks.common import MQDEPLOY, median_of, report, rewrite, run, spec_file, timed
+from benchmarks.common import MQDEPLOY, NAME, median_of, report, rewrite, run, spec_file, timed
 from benchmarks.deploy import peak_memory
 from deployer import api
 from deployer.broker.definitions import as_export
@@ -35,7 +35,7 @@ def main():
         run(MQDEPLOY, "up", path)
         empty, project = median_of(5, run, MQDEPLOY, "plan", path), api.load(path).project
         call = median_of(
-            5, lambda: recipe.ctl("bench-rabbit-1", "set_policy", "--priority=-9999", "p", "^$", '{"expires":1}')
+            5, lambda: recipe.ctl(f"{NAME}-rabbit-1", "set_policy", "--priority=-9999", "p", "^$", '{"expires":1}')
         )
         with Session(project) as session:
             client = live_apis(session.read())[0]
