@@ -87,7 +87,7 @@ def recipe_faults(name):
         "kill-haproxy": [faults.kill(shell, "recipe-haproxy-1")],
         "isolate-balancer": [cut_balancer],
         "host-loss": [
-            cut_balancer.then(silence(leader)).then(
+            cut_balancer.beside(silence(leader)).then(
                 faults.kill(shell, "recipe-keepalived-1", "recipe-haproxy-1", leader)
             )
         ],

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from deployer.errors import Failure
 from deployer.hosts.base import Shell
@@ -38,6 +38,11 @@ class Fault:
     def then(self, other: "Fault") -> "Fault":
         """Both, with this one the first to come and the last to go."""
         return Fault(self.host, f"{self.inject} && {other.inject}", f"{other.heal}; {self.heal}", other.evidence)
+
+    def beside(self, other: "Fault") -> "Fault":
+        """Both at the same moment."""
+        both = f"{{ {{ {self.inject}; }} & {{ {other.inject}; }} && wait $!; }}"
+        return replace(self.then(other), inject=both)
 
     def took_effect(self) -> bool:
         return self.host.attempt(["sh", "-c", self.evidence]).code == 0

@@ -106,9 +106,8 @@ class Stage:
             matches = [*self._broker_traffic(broker), *(match for it in near for match in self._balancer_traffic(it))]
             silence = self._silence(broker.host, "", matches, layout.vip if near else None)
             return Blow(f"lost {broker.host}", [silence.then(faults.kill(host, *theirs, broker.container))], survivable)
-        # The VIP goes first: on a real host it could not go on taking messages for a broker that is gone.
         parts = [*(self.isolate_balancer(it).faults[0] for it in near), self._isolate(broker)]
-        fault = reduce(Fault.then, [*parts, faults.kill(host, *theirs, broker.container)])
+        fault = reduce(Fault.beside, parts).then(faults.kill(host, *theirs, broker.container))
         return Blow(f"lost {' and '.join([broker.service, *(it.name for it in near)])}", [fault], survivable)
 
     def cut_from(self, addresses: list[str]) -> Blow:
