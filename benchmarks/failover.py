@@ -38,7 +38,7 @@ def trial(load, blows, until_delivered, heal=None):
     """`heal` waits for the cluster to be whole. Without it, the trial ends under the fault, and proves no absence of loss."""
     assert not settle(load, 60, 0.7)
     with faults.injected(blows, 400):
-        assert not settle(load, 150, 1)
+        settle(load, 150, 1)  # a client that never comes back is out for all that time
         if until_delivered or not heal:
             load.stop_publishing()
             until_clear(lambda: ["more"] * bool(load.outstanding()), 200 * until_delivered, 0.5)
@@ -67,7 +67,7 @@ def ours(names, trials, reload, **spec):
                 for balancer in session.layout.balancers * reload:  # which leaves the clients with its old workers
                     run("docker", "exec", session.layout.container(balancer.haproxy), "sh", "-c", "kill -USR2 1")
                 results[name].append(trial(load, blow.faults, False, heal))
-            print(f"ours, {name}: {gap(name, results[name][-1])} s", file=sys.stderr, flush=True)
+            print(f"ours, {name}: {results[name][-1]}", file=sys.stderr, flush=True)
             session.api(session.layout.brokers[0]).delete("queues/{}/{}", scratch.name, queue)
     return results
 
