@@ -1,6 +1,6 @@
 PYTHON ?= python3
 SPEC ?= inventories/local/cluster.yaml
-WORKERS ?= --numprocesses 2 --dist loadgroup
+WORKERS ?= --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 

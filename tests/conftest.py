@@ -5,13 +5,21 @@ pytest.register_assert_rewrite("tests.lab")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# The long stories first, so that two workers end together. The shared cluster comes late, as it runs on until the end.
+ORDER = ("test_day_two", "test_hosts", "test_mirror", "shared", "test_sites", "test_repair")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests tell one story, so they stay on one worker; and so do all files that use the shared cluster."""
     sharing = {item.path for item in items if "mq_cluster" in item.fixturenames}
+
+    def group(item):
+        return "shared" if item.path in sharing else item.path.stem
+
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("shared" if item.path in sharing else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+    items.sort(key=lambda item: (*ORDER, group(item)).index(group(item)))
 
 
 @pytest.hookimpl(wrapper=True)
