@@ -5,8 +5,8 @@ pytest.register_assert_rewrite("tests.lab")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# The long stories first, so that two workers end together. The shared cluster comes late, as it runs on until the end.
-ORDER = ("test_day_two", "test_hosts", "test_mirror", "shared", "test_sites", "test_repair")
+# So that two workers end together, and the shared cluster, which runs on until the end, is not left idle for long.
+ORDER = ("test_day_two", "test_mirror", "shared", "test_hosts", "test_sites")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -12,6 +12,7 @@ def example(path, **changes):
     return merged({key: value for key, value in spec.items() if key != "name"}, changes)
 
 
+@pytest.mark.long
 def test_standby_sends_all_to_one_broker_and_never_fails_back(tmp_path):
     def active(address):
         parameters = lab.parameters()
