@@ -38,7 +38,8 @@ def trial(load, blows, until_delivered, heal=None):
     """`heal` waits for the cluster to be whole. Without it, the trial ends under the fault, and proves no absence of loss."""
     assert not settle(load, 60, 0.7)
     with faults.injected(blows, 400):
-        settle(load, 150, 1)  # a client that never comes back is out for all that time
+        stalled = settle(load, 150, 1)
+        assert not (stalled and heal), stalled  # one of the recipe's that never returns is out for all that time
         if until_delivered or not heal:
             load.stop_publishing()
             until_clear(lambda: ["more"] * bool(load.outstanding()), 200 * until_delivered, 0.5)

@@ -68,8 +68,9 @@ def _listing(source: InventorySource) -> dict[str, Any]:
         raise BadInput(f"{source.path}: ansible-inventory gave no answer in 120 s; run it by hand.") from None
     # A file that it can't parse is only a warning to Ansible, and its hosts would seem to have left.
     if done.returncode or "Unable to parse" in done.stderr:
-        command.append(f"--inventory={source.path}")  # its reason may quote a password
-        raise BadInput(f"{source.path}: Ansible can't read it; run `{shlex.join(command)}` to see why.")
+        by_hand = shlex.join([*command, f"--inventory={source.path}"])
+        # Its own reason is not passed on, as that may quote a password.
+        raise BadInput(f"{source.path}: Ansible can't read it; run `{by_hand}` to see why.")
     listing: dict[str, Any] = json.loads(done.stdout)
     return listing
 

@@ -33,10 +33,12 @@ def without_anchors(data: Any) -> Any:
     return {key: value for key, value in data.items() if not key.startswith("x-")} if isinstance(data, dict) else data
 
 
+_SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
+
+
 def switch(value: Any) -> bool | None:
     """None if it is no word for on or off."""
-    words = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off", "none"), False)
-    return words.get(lower(str(value))) if isinstance(value, str | bool) else None
+    return _SWITCH.get(lower(str(value))) if isinstance(value, str | bool) else None
 
 
 def lower(value: Any) -> Any:

@@ -178,8 +178,9 @@ def test_a_vhost_that_has_stopped_on_one_broker_is_named_and_started(shared):
 
     def named_and_started():
         shared.cli("ctl", "--node", "rabbit-2", "eval", f"{quiet}, ok = {stop}.")
-        problems, said = shared.json("status", code=None)["problems"], shared.up().stderr
-        return "rabbit-2 turns clients away from the vhost /" in " ".join(problems) and "Resume rabbit-2" in said
+        status, said = shared.cli("status", "--json", code=None), shared.up().stderr
+        named = "rabbit-2 turns clients away from the vhost /" in " ".join(json.loads(status.stdout)["problems"])
+        return status.returncode == 1 and named and "Resume rabbit-2" in said
 
     # So does a timer that can't be cancelled, once, ten seconds after an earlier test has restarted a broker.
     eventually(named_and_started)
