@@ -35,7 +35,7 @@ compiled: .venv/installed-dev
 	$(BIN)/python -m compileall -q deployer
 
 # `make bench` runs them all; `make bench ONLY=failover` one.
-ONLY ?= deploy topology client hosts commands failover stability
+ONLY ?= deploy topology client hosts commands failover handover stability
 bench: compiled
 	@sh scripts/install-tools.sh images benchmarks
 	$(BIN)/mqdeploy images build --rabbitmq 4.2 --rabbitmq 3.13
