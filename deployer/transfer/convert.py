@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from deployer.broker import queues
-from deployer.broker.definitions import ORDER, SECTIONS, Body, Key, flatten
+from deployer.broker.definitions import ORDER, Body, Key
 from deployer.broker.patterns import matcher
 from deployer.broker.versions import DEFAULT
 from deployer.errors import BadInput
@@ -15,6 +15,7 @@ from deployer.secrets.passwords import ALGORITHM_PREFIX, Login
 from deployer.spec.model import DEPLOYER_USER
 from deployer.spec.references import twins, winners
 from deployer.spec.topology import Policy
+from deployer.transfer.objects import objects_of, reading, with_vhosts
 
 _OURS = {"overflow": "reject-publish", "dead-letter-strategy": "at-least-once", "delivery-limit": -1}
 _PART = re.compile(r" \((quorum|classic|stream|exchange)\)$")
@@ -40,9 +41,9 @@ class _Converter:
     def __init__(self, export: dict[str, Any], name: str, folder: str, vhost: str | None) -> None:
         self.folder, self.result = folder, Conversion({"name": name})
         self.note = self.result.notes.append
-        self.export = self._whole(export, vhost)
-        self.objects = flatten(self.export)
-        self.raw = {(part, it["name"]): it for part in ("vhosts", "users") for it in self.export.get(part) or ()}
+        self.export = with_vhosts(export, vhost, self.note)
+        self.objects = objects_of(self.export, self.note)
+        self.raw = {(part, it["name"]): it for part in ("vhosts", "users") for it in self.export[part]}
         self.taken: set[str] = set()  # in lower case, as some file systems see names
         self.users: dict[str, dict[str, Any]] = {}
         self.vhosts: dict[str, dict[str, Any]] = {}
@@ -51,46 +52,18 @@ class _Converter:
         self.mirrors = [keys for keys in self.mirrors if "ha-mode" in keys]
         self.from_us = any(key.name.startswith(PREFIX) for key in self.objects if key.kind == "policy")
 
-    def _whole(self, export: dict[str, Any], vhost: str | None) -> dict[str, Any]:
-        """A single vhost's export names it on none of its objects."""
-        vhost = vhost or export.get("original_vhost_name") or "/"
-        sections = ("policies", "parameters", "exchanges", "queues", "bindings")
-        whole = export | {section: [{"vhost": vhost} | it for it in export.get(section) or ()] for section in sections}
-        if "vhosts" not in export and not any(
-            "vhost" in it for section in sections for it in export.get(section) or ()
-        ):
-            self.note(f"The export is of one vhost, which is now {vhost}; --vhost chooses another.")
-            whole["vhosts"] = [
-                {"name": vhost} | {key: export.get(key) for key in ("metadata", "description", "limits")}
-            ]
-        return whole
-
     def run(self) -> Conversion:
         spec = self.result.spec | {"rabbitmq": self.rabbitmq}
         if self.mirrors:
             spec["replication"] = self._replication()
         for key, body in sorted(self.objects.items(), key=lambda item: ORDER[item[0].kind]):
             if not (key.name == DEPLOYER_USER and key.kind in ("user", "permission")) and not _is_generated(key):
-                getattr(self, f"_{key.kind}")(key, body)
-        for parameter in self.export.get("global_parameters") or ():
-            if parameter["name"] != "internal_cluster_id":
-                self.note(f"Left out the global parameter {parameter['name']}: the spec has no place for it.")
-        self._note_unread()
+                with reading(f"the {key}"):
+                    getattr(self, f"_{key.kind}")(key, body)
         for name, vhost in self.vhosts.items():
             self._finish(name, vhost)
         self.result.spec = spec | _without({"users": self.users, "vhosts": self.vhosts})
         return self.result
-
-    def _note_unread(self) -> None:
-        sections = set(SECTIONS.values())
-        for name, items in self.export.items():
-            if name not in sections and items and isinstance(items, list):
-                if name not in ("global_parameters", "limits"):
-                    self.note(f"Left out the section {name}, which the broker would not read either.")
-            elif name in sections:
-                for key, body in (pair for item in items or () for pair in flatten({name: [item]}).items()):
-                    if body != self.objects[key]:
-                        self.note(f"The {key} is defined more than once; the last was kept.")
 
     def _replication(self) -> dict[str, Any]:
         counts = [it.get("ha-params") if it["ha-mode"] != "all" else 3 for it in self.mirrors]

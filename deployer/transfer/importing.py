@@ -12,6 +12,7 @@ from deployer.spec.document import PASTED, Plain, natural, parse_yaml
 from deployer.spec.load import project_of
 from deployer.spec.starter import name_for, write_new
 from deployer.transfer.convert import convert
+from deployer.transfer.objects import reading
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -35,14 +36,11 @@ _Dumper.add_representer(float, _Dumper.represent_number)
 def import_spec(export: dict[str, Any], path: Path, name: str | None, vhost: str | None) -> list[str]:
     """Returns notes on all that was changed or left out."""
     folder = f"{path.stem}-secrets"
-    try:
+    with reading("an object"):
         result = convert(export, name or name_for(path), folder, vhost)
         text = yaml.dump(
             result.spec, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=118
         )
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        what = f"an object lacks its {error}" if isinstance(error, KeyError) else "a section has the wrong shape"
-        raise BadInput(f"These are not definitions as RabbitMQ exports them: {what}; export them again.") from None
     if result.secrets and (path.parent / folder).exists():
         raise BadInput(f"{path.parent / folder}: it exists already, and was left alone; give the spec another path.")
     write_new(path, text)

@@ -118,3 +118,17 @@ def test_a_mirror_policy_goes_on_shielding_its_queues_and_a_new_overflow_is_note
     it, notes = imported(tmp_path, {"policies": policies})
     assert winners(it.spec.vhosts["/"].policies, "classic", "orders") == ["keep"]
     assert "length limits of cap" in notes
+
+
+@pytest.mark.parametrize(
+    ("export", "words"),
+    [
+        ({"queues": [{"name": "a"}, {"durable": True}]}, r"queues\[1\] lacks the key 'name'"),
+        ({"users": {"name": "a"}}, "users is not a list of objects"),
+        ({"queues": [{"name": "a", "arguments": "x"}]}, r"queues\[0\] has the wrong shape"),
+        ({"policies": [{"name": "p", "pattern": "", "apply-to": 5}]}, "the policy p in / has the wrong shape"),
+    ],
+)
+def test_a_malformed_export_is_refused_with_the_place(tmp_path, export, words):
+    with pytest.raises(BadInput, match=words):
+        imported(tmp_path, export)
