@@ -7,11 +7,12 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from deployer.errors import BadInput
-from deployer.spec.document import read_text
+from deployer.spec.document import Document, Place, read_text
 from deployer.spec.model import InventorySource
 
 _BALANCER_GROUPS = ("balancer", "balancers", "haproxy")
@@ -25,7 +26,19 @@ _VARIABLES = {
 _SSH_OPTIONS = {"-J": "jump", "proxyjump": "jump", "-F": "config", "userknownhostsfile": "known_hosts"}
 
 
-def read_ansible(source: InventorySource) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Listed(Document):
+    address_variable: str
+
+    def locate(self, place: Place) -> tuple[None, str]:
+        """A variable may come from any of Ansible's files, so there is no line: only the host, and Ansible's name."""
+        variables = {key: names[0] for key, names in _VARIABLES.items()}
+        variables |= dict.fromkeys(_SSH_OPTIONS.values(), "ansible_ssh_common_args")
+        variables |= {"ssh": variables["host"], "address": self.address_variable, "interface": "vip_interface"}
+        return None, ": ".join([*map(str, place[1:2]), *(variables[str(key)] for key in place[2:][-1:])])
+
+
+def read_ansible(source: InventorySource) -> Document:
     """The inventory in the native shape."""
     listing = _listing(source)
     groups = sorted(set(listing) - {"_meta"})
@@ -40,7 +53,7 @@ def read_ansible(source: InventorySource) -> dict[str, Any]:
         for name in dict.fromkeys(_members(listing, group) if group else ()):
             variables = listing["_meta"]["hostvars"].get(name, {})
             hosts.setdefault(name, _machine(source, name, variables))["roles"].append(role)
-    return {"hosts": hosts}
+    return _Listed(source.path, {"hosts": hosts}, source.address)
 
 
 @contextlib.contextmanager

@@ -39,7 +39,7 @@ class Document:
     path: Path
     data: Any
 
-    def locate(self, place: Place) -> tuple[int, str]:
+    def locate(self, place: Place) -> tuple[int | None, str]:
         """The line of a key, or of the nearest thing around it, and its dotted name."""
         node, line, name = self.data, 1, ""
         for part in place:

@@ -78,7 +78,7 @@ def load_inventory(source: InventorySource) -> Inventory:
     path = source.path
     if not path.exists():
         raise BadInput(f"{path}: no such inventory; correct the spec's inventory key.")
-    document = _native(path) or Document(path, read_ansible(source))
+    document = _native(path) or read_ansible(source)
     try:
         inventory = Inventory.model_validate(document.data, context={"folder": path if path.is_dir() else path.parent})
     except ValidationError as error:

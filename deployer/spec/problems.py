@@ -63,7 +63,7 @@ def problems_of(error: ValidationError, model: type[BaseModel]) -> Iterator[Prob
 def describe(document: Document, problems: Iterable[Problem]) -> list[str]:
     located = sorted((*document.locate(problem.place), problem.text) for problem in problems)
     return [
-        f"{document.path}:{line}: {f'{key}: ' if key else ''}{text}{'' if text.endswith('?') else '.'}"
+        f"{document.path}{f':{line}' if line else ''}: {f'{key}: ' if key else ''}{text}{'' if text.endswith('?') else '.'}"
         for line, key, text in located
     ]
 

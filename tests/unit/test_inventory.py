@@ -75,6 +75,19 @@ def test_an_ansible_yaml_inventory_and_a_missing_group(tmp_path):
         load(tmp_path, INI, "hosts.ini")
 
 
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("c ansible_port=ssh", "hosts.ini: c: ansible_port: must be a whole number"),
+        ("c cluster_address=10.0.1", "hosts.ini: c: cluster_address: not an IPv4 address"),
+        ("c ansible_host=a", "hosts.ini: c: ansible_host: the same as a's"),
+    ],
+)
+def test_an_error_in_an_ansible_inventory_names_the_host_and_the_variable(tmp_path, line, words):
+    with pytest.raises(BadInput, match=words):
+        load(tmp_path, f"[rabbitmq]\na\nb\n{line}\n", "hosts.ini")
+
+
 def test_a_native_inventory_has_a_place_for_anchors(tmp_path):
     text = "x-both: &both {roles: [rabbitmq, balancer]}\nhosts: {a: *both, b: *both, c: *both}"
     assert load(tmp_path, text).balancer_hosts == ["a", "b", "c"]
