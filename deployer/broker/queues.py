@@ -1,5 +1,9 @@
 """Which policy keys and arguments each kind of object understands."""
 
+from typing import Literal, get_args
+
+QueueType = Literal["quorum", "classic", "stream"]
+
 MIRROR_KEYS = frozenset(
     {"ha-mode", "ha-params", "ha-sync-mode", "ha-sync-batch-size", "ha-promote-on-shutdown", "ha-promote-on-failure"}
 )
@@ -46,7 +50,7 @@ ARGUMENTS = frozenset(
 CHOICES = {
     "dead-letter-strategy": ("at-least-once", "at-most-once"),
     "overflow": ("drop-head", "reject-publish", "reject-publish-dlx"),
-    "queue-type": ("quorum", "classic", "stream"),
+    "queue-type": get_args(QueueType),
 }
 CLASSIC_ONLY_ARGUMENTS = frozenset({"x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"})
 

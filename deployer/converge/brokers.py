@@ -207,7 +207,6 @@ def retire(run: Run, step: Step) -> None:
     else:
         containers.discard(session, broker.host, broker.service)
     session.state.members[broker.service].left = True
-    session.state.drained = [name for name in session.state.drained if name != broker.service]
     session.state.rebalance_due = True
     session.save()
 

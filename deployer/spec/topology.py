@@ -5,14 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
-from deployer.broker.queues import CHOICES, NUMBER_KEYS
+from deployer.broker.queues import CHOICES, NUMBER_KEYS, QueueType
 from deployer.spec.document import natural
 from deployer.spec.links import FarEnd, Shovel, Upstream
 from deployer.spec.password import PasswordOrText
 from deployer.spec.topics import Topic, TopicName
 from deployer.spec.values import AnyCase, Free, Model, Name, Pattern, Several, ShortText, lower, size, switch
-
-QueueType = AnyCase[Literal["quorum", "classic", "stream"]]
 
 
 def _typed(key: str, value: Any) -> Any:
@@ -131,7 +129,7 @@ class Exchange(Routed):
 class Queue(Routed):
     """A queue or stream."""
 
-    type: QueueType | None = None
+    type: AnyCase[QueueType] | None = None
     """By default the vhost's, or classic if it is transient or auto-delete."""
 
 
@@ -157,7 +155,7 @@ class Vhost(Model):
     """Shown in the management UI."""
     tags: Several[str] = Field(default_factory=list)
     """Shown in the management UI."""
-    default_queue_type: QueueType | None = None
+    default_queue_type: AnyCase[QueueType] | None = None
     """By default quorum, or classic in mirror mode."""
     limits: dict[Literal["max-connections", "max-queues"], int] = Field(default_factory=dict)
     """max-connections and max-queues."""

@@ -148,3 +148,10 @@ def test_shrinking_stops_for_an_only_copy_and_keeps_the_volumes(lab):
     assert replicas(lab) == [1, 1]
     assert [node["name"] for node in lab.management().get("nodes")] == [f"rabbit@{lab.container('rabbit-1')}"]
     assert len([name for name in labelled(lab.name, "volume") if name.endswith("_data")]) == 3
+
+
+def test_a_drained_balancer_that_leaves_is_forgotten(lab):
+    lab.cli("drain", "balancer-2")
+    assert "drained" in " ".join(lab.json("status")["notices"])
+    lab.up(balancer={"count": 1})
+    assert "drained" not in " ".join(lab.json("status")["notices"])
