@@ -119,7 +119,9 @@ def _repair(plan: Plan, wanted: Wanted, seen: Seen, members: list[Broker]) -> No
     hosts = {broker.service: seen.hosts[broker.host] for broker in members}
     startable = [name for name in down if name in wanted.services or DEFINITION in hosts[name].folder(name)]
     intact = tuple(name for name in startable if name not in blank)
-    voters = [it.service for it in members if state.members[it.service].joined or it.node in seen.members]
+    # A survivor that was told to stand alone no longer needs the votes of those that lost their data.
+    voting = [it for it in members if not (it.service in blank and seen.has_forgotten(it.node))]
+    voters = [it.service for it in voting if state.members[it.service].joined or it.node in seen.members]
     lost = [name for name in voters if name in blank or views[name].condition == "unreachable"]
     if len(blank) == len(members):
         plan.notices.append("No broker has its data any more, so the cluster starts empty.")

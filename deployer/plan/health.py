@@ -44,6 +44,7 @@ def broker_problems(layout: Layout, seen: Seen) -> Iterator[str]:
             yield f"{broker.node} turns clients away from the vhost {some(view.stopped_vhosts)}; run `mqdeploy up`."
         yield from (f"{alarm}: publishers are blocked." for alarm in view.alarms)
     gone = [it.node for it in layout.brokers if seen.nodes[it.service].blank or seen.hosts[it.host].error]
+    gone = [node for node in gone if not seen.has_forgotten(node)]
     if layout.state.formed and len(layout.brokers) > 1 and len(layout.brokers) - len(gone) <= len(layout.brokers) // 2:
         yield (
             f"A majority is lost: {some(gone)} have no data or can't be reached. If they won't come back, follow "

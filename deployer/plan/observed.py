@@ -86,6 +86,10 @@ class Seen:
     def members(self) -> frozenset[str]:
         return frozenset().union(*(view.members for view in self.nodes.values()))
 
+    def has_forgotten(self, node: str) -> bool:
+        """Some broker serves, and none of them counts this node as a member."""
+        return bool(self.members) and node not in self.members
+
 
 def some(names: Any, most: int = 8) -> str:
     """A readable list, however long."""

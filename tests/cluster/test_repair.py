@@ -1,9 +1,11 @@
 """`up` finishes what was cut short, and recovers from full stops and lost disks. The tests share one story."""
 
+import shlex
+
 import pytest
 
 from deployer.hosts.records import volume_name
-from tests.lab import Lab, docker, eventually, labelled
+from tests.lab import ROOT, Lab, docker, eventually, labelled
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +86,24 @@ def test_a_queue_short_of_replicas_gets_them(lab):
 
 
 def test_a_lost_majority_is_diagnosed_and_nothing_is_reset(lab):
+    lab.fill("kept", 20)
+    # A confirm needs only two replicas, so wait for the one that is to survive.
+    held = "ra:local_query({'%2F_kept', node()}, fun rabbit_fifo:query_messages_total/1)."
+    eventually(lambda: "},20}" in lab.cli("ctl", "--node", "rabbit-3", "eval", held).stdout)
     wipe(lab, "rabbit-1")
     wipe(lab, "rabbit-2")
     assert "majority is lost" in " ".join(lab.json("status", code=1)["problems"])
     assert "majority is lost" in lab.cli("up", code=1).stderr
     assert len(labelled(lab.name, "container", "mqdeploy.role=rabbitmq")) == 1
+
+
+def test_the_manuals_way_out_of_a_lost_majority(lab):
+    section = (ROOT / "docs/day-two.md").read_text().partition("### A majority lost for good")[2]
+    for line in section.split("```")[1].splitlines()[1:]:
+        lab.cli(*shlex.split(line)[1:])
+    assert [len(lab.queue(name)["members"]) for name in ("kept", "log")] == [3, 3]
+    assert lab.take("kept") == list(range(20))
+    with lab.channel() as channel:
+        channel.basic_qos(prefetch_count=3)
+        log = channel.consume("log", arguments={"x-stream-offset": "first"}, inactivity_timeout=30)
+        assert [next(log)[2] for _ in range(3)] == [b"0", b"1", b"2"]

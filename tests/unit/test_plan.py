@@ -232,3 +232,14 @@ def test_the_last_balancer_that_is_not_drained_stays():
     state.drained = ["haproxy-1"]
     assert refusal({}, state, seen) == ""
     assert "No balancer would be left" in refusal({"balancer": {"count": 1}}, state, seen)
+
+
+def test_a_lost_majority_is_refused_until_the_survivor_stands_alone():
+    state, seen = running({})
+    stop(seen, "rabbit-1", blank=True)
+    stop(seen, "rabbit-2", blank=True)
+    assert "majority is lost" in refusal({}, state, seen)
+    alone = frozenset({"rabbit@demo-rabbit-3"})
+    seen.nodes["rabbit-3"] = NodeView("serving", alone, alone)
+    assert refusal({}, state, seen) == ""
+    assert steps({}, state, seen)[:2] == ["join rabbit-1", "join rabbit-2"]
