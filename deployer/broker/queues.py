@@ -1,6 +1,6 @@
 """Which policy keys and arguments each kind of object understands."""
 
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 QueueType = Literal["quorum", "classic", "stream"]
 
@@ -79,3 +79,8 @@ def kinds_of(apply_to: str) -> list[str]:
         for kind, exact in APPLY_TO.items()
         if apply_to in ("all", exact) or (apply_to == "queues" and kind != "exchange")
     ]
+
+
+def overflow_for(kind: str, overflow: Any) -> Any:
+    """A quorum queue would take reject-publish-dlx for drop-head."""
+    return "reject-publish" if (kind, overflow) == ("quorum", "reject-publish-dlx") else overflow

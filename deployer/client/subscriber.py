@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import itertools
 import logging
 import queue
 import random
@@ -27,6 +26,7 @@ from deployer.client.message import (
     is_final,
     parameters,
 )
+from deployer.client.source import Source, find_source
 from deployer.topic_names import DEAD_KEY, KEY_HEADER, name
 
 log = logging.getLogger("mqdeploy.client")
@@ -60,8 +60,8 @@ class Subscriber:
         self._parameters, self._name = parameters(url, ca_file), name(topic, subscription or "history")
         self._workers, self._prefetch, self._filters, self._start = workers, prefetch, filters, start
         self._spacing, self._next_turn, self._turns = 1 / rate if rate else 0, 0.0, threading.Lock()
-        self._is_stream, self._is_ordered = subscription is None, False
-        self._queues: list[str] = []
+        self._kind, self._queues = Source("plain" if subscription else "stream")  # until the first connection
+        self._consumers = 0
         self._connection: Any = None
         self._arrived: collections.deque[_Delivery] = collections.deque()
         self._unsettled: dict[int, None] = {}
@@ -87,19 +87,23 @@ class Subscriber:
         threads: list[threading.Thread] = []
         lanes: list[queue.SimpleQueue[_Delivery | None]] = []
         try:
+            if self._kind == "once":  # after a `pull`, which has no consumer
+                self._disconnect()
             self._poll(0)
             shared: queue.SimpleQueue[_Delivery | None] = queue.SimpleQueue()
-            lanes = [queue.SimpleQueue() if self._is_ordered else shared for _ in range(self._workers)]
+            lanes = [queue.SimpleQueue() if self._kind == "ordered" else shared for _ in range(self._workers)]
             threads = [threading.Thread(target=self._work, args=(lane, handler, done), daemon=True) for lane in lanes]
             for thread in threads:
                 thread.start()
             while not self._closing.is_set():
-                while self._arrived:
-                    lanes[self._arrived[0].lane % len(lanes)].put(self._arrived.popleft())
+                self._hand_out(lanes)
                 self._poll(0.05)
                 self._settle([done.popleft() for _ in range(len(done))])
         finally:
             self._closing.set()
+            if self._kind == "once" and lanes:
+                self._cancel()
+                self._hand_out(lanes)
             for lane in lanes:
                 lane.put(None)
             while any(thread.is_alive() for thread in threads):
@@ -125,16 +129,21 @@ class Subscriber:
 
     def settle(self, messages: Message | Sequence[Message], outcome: Outcome = ACCEPT) -> None:
         batch = [messages] if isinstance(messages, Message) else messages
-        self._settle([(self._pulled.pop(id(message)), self._review(message, outcome)) for message in batch])
+        results = [(self._pulled.pop(id(message)), self._review(message, outcome)) for message in batch]
+        for delivery, result in reversed(results):
+            if self._kind == "stream" and result is RETRY:  # a stream takes nothing back
+                delivery.message.attempt += 1
+                self._arrived.appendleft(delivery)
+        self._settle([pair for pair in results if not (self._kind == "stream" and pair[1] is RETRY)])
 
     # In the workers
 
     def _work(self, lane: "queue.SimpleQueue[_Delivery | None]", handler: Handler, done: Any) -> None:
-        while (delivery := lane.get()) and not self._closing.is_set():
+        while (delivery := lane.get()) and not self._gives_back():
             # After a failover, the broker delivers it again.
-            while (self._is_stream or delivery.channel.is_open) and not self._closing.is_set():
+            while (self._kind == "stream" or delivery.channel.is_open) and not self._gives_back():
                 outcome = self._handle(delivery.message, handler)
-                if outcome is not RETRY or not (self._is_ordered or self._is_stream):
+                if outcome is not RETRY or self._kind not in ("ordered", "stream"):
                     done.append((delivery, outcome))
                     break
                 delivery.message.attempt += 1
@@ -142,6 +151,10 @@ class Subscriber:
             if lane.empty():
                 with contextlib.suppress(*LOST):
                     delivery.channel.connection.add_callback_threadsafe(lambda: None)
+
+    def _gives_back(self) -> bool:
+        """An at-most-once queue drops what it is given back, so there all that has arrived is handled."""
+        return self._closing.is_set() and self._kind != "once"
 
     def _handle(self, message: Message, handler: Handler) -> Outcome:
         try:
@@ -172,6 +185,19 @@ class Subscriber:
 
     # In the thread that owns the connection
 
+    def _hand_out(self, lanes: "list[queue.SimpleQueue[_Delivery | None]]") -> None:
+        while self._arrived:
+            lanes[self._arrived[0].lane % len(lanes)].put(self._arrived.popleft())
+
+    def _cancel(self) -> None:
+        """What is on its way at this moment is dropped, so first the broker gets time to fill the prefetch."""
+        self._consumers, deadline = 0, time.monotonic() + 1
+        while len(self._unsettled) < self._prefetch and time.monotonic() < deadline:
+            self._poll(0.01)
+        with contextlib.suppress(*LOST):
+            for tag in self._channel.consumer_tags if self._connection else ():
+                self._channel.basic_cancel(tag)
+
     def _poll(self, seconds: float) -> None:
         try:
             if not self._connection and not self._closing.is_set():
@@ -179,8 +205,12 @@ class Subscriber:
             if not self._connection:
                 time.sleep(seconds)
                 return
+            if self._kind == "once" and not self._running:  # whatever `pull` fetched ahead would be lost with `close`
+                if (got := self._channel.basic_get(self._name))[0]:
+                    self._receiver(0)(self._channel, *got)
+                seconds = 0 if got[0] else min(seconds, 0.1)
             self._connection.process_data_events(seconds)
-            if len(self._channel.consumer_tags) < len(self._queues) or not self._channel.is_open:
+            if len(self._channel.consumer_tags) < self._consumers or not self._channel.is_open:
                 raise pika.exceptions.ConsumerCancelled
         except LOST as error:
             self._disconnect()
@@ -193,47 +223,26 @@ class Subscriber:
         if not self._queues:
             # On a connection of its own, as pika raises a closed channel's error once more later.
             with pika.BlockingConnection(self._parameters) as self._connection:
-                self._queues = self._find_queues()
+                self._kind, self._queues = find_source(self._connection, self._name, history=self._kind == "stream")
         self._connection = pika.BlockingConnection(self._parameters)
         self._channel = self._connection.channel()
         self._channel.basic_qos(prefetch_count=self._prefetch)
-        for shard, source in enumerate(self._queues):
+        self._consumers = 0 if self._kind == "once" and not self._running else len(self._queues)
+        for shard, source in enumerate(self._queues[: self._consumers]):
             # A shard goes to the consumer with the highest priority, so random ones spread the shards.
-            arguments = {"x-stream-offset": self._start} if self._is_stream else {"x-priority": random.randrange(1000)}
-            self._channel.basic_consume(
-                source, self._receiver(shard), arguments=arguments if self._is_stream or self._is_ordered else None
+            arguments = (
+                {"x-stream-offset": self._start} if self._kind == "stream" else {"x-priority": random.randrange(1000)}
             )
-
-    def _exists(self, declare: str, what: str) -> bool:
-        try:
-            with self._connection.channel() as channel:
-                getattr(channel, declare)(what, passive=True)
-        except pika.exceptions.ChannelClosedByBroker as error:
-            if error.reply_code != 404 or not is_final(error):
-                raise
-            return False
-        return True
-
-    def _find_queues(self) -> list[str]:
-        """The names tell what kind of subscription this is."""
-        self._has_dead_letters = self._exists("exchange_declare", name(self._name, "failed"))
-        if self._exists("queue_declare", self._name):
-            return [self._name]
-        if self._exists("queue_declare", broadcast := name(self._name, "broadcast")):
-            self._is_stream = True
-            return [broadcast]
-        self._is_ordered = True
-        shards = (name(self._name, number) for number in itertools.count())
-        if found := list(itertools.takewhile(lambda shard: self._exists("queue_declare", shard), shards)):
-            return found
-        raise ClientError(f"There is no {self._name}; declare it under topics, and run `mqdeploy up`.")
+            self._channel.basic_consume(
+                source, self._receiver(shard), arguments=arguments if self._kind in ("ordered", "stream") else None
+            )
 
     def _receiver(self, shard: int) -> Callable[..., None]:
         def receive(channel: Any, method: Any, it: Any, body: bytes) -> None:
             headers, key, attempt = it.headers or {}, method.routing_key, 1
             if key.startswith("mqdeploy-retry-"):
                 key, attempt = "", int(key.rpartition("-")[2]) + 1
-            if self._is_stream:
+            if self._kind == "stream":
                 self._start = headers["x-stream-offset"] + 1
             key = headers.get(KEY_HEADER, key)
             message = Message(
@@ -251,10 +260,10 @@ class Subscriber:
                 if not delivery.channel.is_open:
                     continue
                 del self._unsettled[delivery.tag]
-                if outcome is ACCEPT or self._is_stream or (outcome is REJECT and self._bury(delivery)):
+                if outcome is ACCEPT or self._kind == "stream" or (outcome is REJECT and self._bury(delivery)):
                     accepted.append(delivery.tag)
                 else:  # the queue's own dead-lettering does the retry
-                    self._channel.basic_reject(delivery.tag, requeue=self._is_ordered)
+                    self._channel.basic_reject(delivery.tag, requeue=self._kind == "ordered")
             # One frame acknowledges all up to the oldest that is still in hand.
             oldest = next(iter(self._unsettled), float("inf"))
             if last := max((tag for tag in accepted if tag < oldest), default=0):
@@ -266,7 +275,7 @@ class Subscriber:
             self._disconnect()
 
     def _bury(self, delivery: _Delivery) -> bool:
-        if self._has_dead_letters:
+        if has_dead_letters := self._kind in ("plain", "ordered"):
             with self._connection.channel() as channel:
                 channel.confirm_delivery()
                 delivery.properties.user_id = None  # the broker would take it for our own claim
@@ -278,12 +287,12 @@ class Subscriber:
                 channel.basic_publish(
                     name(self._name, "failed"), DEAD_KEY, delivery.message.body, delivery.properties, True
                 )
-        return bool(self._has_dead_letters)
+        return has_dead_letters
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         self._unsettled.clear()
-        if not self._is_stream:
+        if self._kind != "stream":
             self._arrived.clear()
         with contextlib.suppress(*LOST):
             if connection:

@@ -38,6 +38,8 @@ def render_to(project: Project, folder: Path, *, live: bool = False) -> list[Pat
             files |= in_folder(prefix + service.name, {k: v for k, v in service.files.items() if k != DEFINITION})
     files |= in_folder("monitoring", monitoring_files(layout))
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):  # else it is the user's own, or has one
+        write_private(folder / ".gitignore", b"*\n", "xb")
     for name, content in files.items():
         (folder / name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_private(folder / name, content, "wb")

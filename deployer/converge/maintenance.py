@@ -72,7 +72,14 @@ def _require_tls(session: Session) -> None:
 
 
 def _services(session: Session, names: Sequence[str]) -> list[str]:
-    return [box.service for _, box in tools.find(session, names) if box.role in ("rabbitmq", "haproxy")]
+    services = []
+    for name in names:
+        if not (
+            found := [box.service for _, box in tools.find(session, [name]) if box.role in ("rabbitmq", "haproxy")]
+        ):
+            raise BadInput(f"{name} can't be drained by itself; name a broker, a balancer or a host.")
+        services += found
+    return list(dict.fromkeys(services))
 
 
 def drain(session: Session, names: Sequence[str]) -> Status:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from deployer.broker.definitions import Body, Definitions, Key
-from deployer.broker.queues import CLASSIC_ONLY_ARGUMENTS
+from deployer.broker.queues import CLASSIC_ONLY_ARGUMENTS, overflow_for
 from deployer.plan.observed import SCRATCH_PREFIX
 from deployer.spec.model import Spec
 
@@ -46,13 +46,14 @@ def _obstacle(spec: Spec, key: Key, body: Body) -> str | None:
     if key.name.startswith("amq."):
         return "the broker named it"
     vhost = spec.vhosts.get(key.vhost)
-    if vhost and key.name in vhost.queues and (vhost.queues[key.name].type or vhost.default_queue_type) == "classic":
+    queue = vhost.queues.get(key.name) if vhost else None
+    if vhost and queue and (queue.type or queue.arguments.get("x-queue-type", vhost.default_queue_type)) == "classic":
         return "the spec asks for a classic queue"
     return None
 
 
 def as_quorum(queue: Body) -> Body:
     arguments = {key: value for key, value in queue["arguments"].items() if key not in CLASSIC_ONLY_ARGUMENTS}
-    if arguments.get("x-overflow") == "reject-publish-dlx":  # which a quorum queue would take for drop-head
-        arguments["x-overflow"] = "reject-publish"
+    if "x-overflow" in arguments:
+        arguments["x-overflow"] = overflow_for("quorum", arguments["x-overflow"])
     return queue | {"arguments": arguments | {"x-queue-type": "quorum"}}

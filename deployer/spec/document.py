@@ -17,6 +17,8 @@ MAX_VALUES = 2_000_000  # with every alias expanded
 # A # that is not followed by a remark, after the keys whose values often start with one.
 _COMMENT = re.compile(r":[ \t]+#(?![ \t]+\S)")
 _TAKE_A_HASH = ("password", "value", "key", "dead-letter-routing-key", "x-dead-letter-routing-key")
+_SECRETS = ("password", "uri")
+_BRACED = re.compile(r":[ \t]+\{[^:{}]+\}")
 PASTED = ("\u201c", "\u201d", "\u201e", "\u2018", "\u2019", "\xa0")  # curly quotes and the non-breaking space
 
 Place = tuple[str | int, ...]
@@ -164,7 +166,7 @@ class _Builder:
             if not isinstance(key, str):
                 raise self._refuse(event, "a key must be text; quote a value that starts with { or [")
             value = self._value(self._next(), depth)
-            if value is None or key == "password":
+            if value is None or key in _SECRETS:
                 self._check_intent(event, key, value, table)
             if key == "<<" and isinstance(key, Plain):
                 merged += value if isinstance(value, Row) else [value]
@@ -185,12 +187,14 @@ class _Builder:
         if value is None and key in _TAKE_A_HASH and _COMMENT.match(self._text, after):
             raise self._refuse(event, f"{key}: a # starts a comment; put the {key} in quotes")
         if isinstance(value, Plain) and re.fullmatch(r"\$\{\w+\}", value):
-            raise self._refuse(event, "password: variables are not expanded; write {env: NAME}, or put it in quotes")
-        if value is None and self._text[after : after + 1] != ":":
-            if key.startswith("password:"):
-                raise self._refuse(event, "password: the colon needs a space after it; add one")
-            if isinstance(table.get("password"), Plain):
-                raise self._refuse(event, "password: a comma ends it here; put the password in quotes")
+            raise self._refuse(event, f"{key}: variables are not expanded; write {{env: NAME}}, or put it in quotes")
+        if isinstance(value, Table) and value and _BRACED.match(self._text, after):
+            raise self._refuse(event, f"{key}: a {{ starts a mapping; put the {key} in quotes")
+        for secret in _SECRETS if value is None and self._text[after : after + 1] != ":" else ():
+            if key.startswith(f"{secret}:"):
+                raise self._refuse(event, f"{secret}: the colon needs a space after it; add one")
+            if isinstance(table.get(secret), Plain):
+                raise self._refuse(event, f"{secret}: a comma ends it here; put the {secret} in quotes")
 
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})")

@@ -56,7 +56,7 @@ def keys_for(policy: Policy, kind: str) -> dict[str, Any]:
     if kind not in queues.kinds_of(policy.apply_to):
         return {}
     return {
-        key: value
+        key: queues.overflow_for(kind, value) if key == "overflow" else value
         for key, value in policy.definition.items()
         if key in queues.POLICY_KEYS[kind] or key not in queues.KNOWN_POLICY_KEYS
     }
@@ -103,13 +103,11 @@ def _links(project: Project, name: str, vhost: Vhost) -> Iterator[Problem]:
         for key in ("queue", "exchange", "queues", "exchanges") * bool(owner):
             assert owner
             named = getattr(end, key, None) or []
-            known = (
-                set(owner.queues)
-                if key.startswith("q")
-                else {*owner.exchanges, *owner.topics, *queues.BUILT_IN_EXCHANGES}
-            )
+            known = set(owner.queues) if key.startswith("q") else {*owner.exchanges, *queues.BUILT_IN_EXCHANGES}
+            for title, topic in owner.topics.items():
+                known.update(topic.queues(title) if key.startswith("q") else topic.exchanges(title))
             for title in [named] if isinstance(named, str) else named:
-                if title not in known and title.partition(":")[0] not in owner.topics:
+                if title not in known:
                     yield Problem(
                         (*place, key), f"{title} is not declared; {suggestion(title, known, 'declare it in the vhost')}"
                     )
@@ -127,6 +125,8 @@ class _VhostCheck:
             if exchange.type not in queues.EXCHANGE_PLUGINS and not exchange.type.startswith("x-"):
                 remedy = suggestion(exchange.type, queues.EXCHANGE_PLUGINS, "use direct, fanout, topic or headers")
                 yield Problem((*place, "type"), f"no such type; {remedy}")
+            if exchange.external and exchange.bindings:
+                yield Problem((*place, "bindings"), "an external exchange is left alone; remove one of the two keys")
             yield from self._routed(name, exchange, "exchange", place)
         for name, queue in self.vhost.queues.items():
             place, kind = (*self.place, "queues", name), self.spec.queue_type(self.vhost, queue)
@@ -176,6 +176,8 @@ class _VhostCheck:
             return
         if not queue.durable or queue.auto_delete:
             yield Problem(place, f"a {kind} queue is always durable and never auto-delete; use type: classic")
+        if (overflow := queue.arguments.get("x-overflow")) != (nearest := queues.overflow_for(kind, overflow)):
+            yield Problem((*place, "arguments", "x-overflow"), f"a {kind} queue would drop its oldest; use {nearest}")
         for key in queue.arguments.keys() & queues.CLASSIC_ONLY_ARGUMENTS:
             yield Problem((*place, "arguments", key), f"a {kind} queue can't take this; remove it or use type: classic")
 

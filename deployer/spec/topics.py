@@ -1,10 +1,12 @@
 """The models of topics."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from deployer.spec.values import Duration, Free, Model, Several, ShortText, matching, switch
+from deployer.topic_names import delayed, name
 
 Delay = Annotated[Duration, Field(gt=0, lt=2**32)]
 TopicName = Annotated[str, matching(r"[^:\0-\x1f]{1,100}", "use up to 100 characters, and no colon")]
@@ -42,7 +44,7 @@ class Subscription(Model):
     ordered: Ordered | None = None
     """Keep the order per key."""
     at_most_once: bool = False
-    """Never deliver a message twice, at the price of losing one when a consumer fails."""
+    """Never deliver a message twice, at the price of losing what a consumer has fetched when it fails."""
     broadcast: bool = False
     """Every instance gets every message."""
 
@@ -91,3 +93,19 @@ class Topic(Model):
     """Keep all messages for so long, to be replayed."""
     subscriptions: dict[SubscriptionName, Subscription] = Field(default_factory=dict)
     """By name."""
+
+    def exchanges(self, title: str) -> list[str]:
+        """Those that are there to be published to."""
+        return [title, *(delayed(title, delay / 1000) for delay in self.delays)]
+
+    def queues(self, title: str) -> Iterator[str]:
+        """Those that are there to be consumed."""
+        if self.retention:
+            yield name(title, "history")
+        for own, it in self.subscriptions.items():
+            if it.ordered:
+                yield from (name(title, own, shard) for shard in range(it.ordered.shards))
+            else:
+                yield name(title, own, "broadcast") if it.broadcast else name(title, own)
+            if not (it.broadcast or it.at_most_once):
+                yield name(title, own, "dead")

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from deployer.broker.definitions import ORDER, Body, Key
 from deployer.broker.patterns import matcher
 from deployer.broker.versions import DEFAULT
 from deployer.errors import BadInput
-from deployer.render.policies import PREFIX
+from deployer.render.policies import FALLBACK, PREFIX
 from deployer.secrets.passwords import ALGORITHM_PREFIX, Login
 from deployer.spec.model import DEPLOYER_USER
 from deployer.spec.references import twins, winners
@@ -18,6 +19,8 @@ from deployer.spec.topology import Policy
 from deployer.transfer.objects import objects_of, reading, with_vhosts
 
 _OURS = {"overflow": "reject-publish", "dead-letter-strategy": "at-least-once", "delivery-limit": -1}
+_DEFAULT_POLICIES = (FALLBACK, f"{PREFIX}quorum", f"{PREFIX}classic", f"{PREFIX}stream")
+_QUEUE_KEYS = queues.MIRROR_KEYS | queues.KNOWN_POLICY_KEYS - {"alternate-exchange"}
 _PART = re.compile(r" \((quorum|classic|stream|exchange)\)$")
 
 
@@ -44,6 +47,10 @@ class _Converter:
         self.export = with_vhosts(export, vhost, self.note)
         self.objects = objects_of(self.export, self.note)
         self.raw = {(part, it["name"]): it for part in ("vhosts", "users") for it in self.export[part]}
+        self.queues: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by vhost and type
+        for key, body in self.objects.items():
+            if key.kind == "queue":
+                self.queues[key.vhost, body["arguments"]["x-queue-type"]].append(key.name)
         self.taken: set[str] = set()  # in lower case, as some file systems see names
         self.users: dict[str, dict[str, Any]] = {}
         self.vhosts: dict[str, dict[str, Any]] = {}
@@ -57,7 +64,10 @@ class _Converter:
         if self.mirrors:
             spec["replication"] = self._replication()
         for key, body in sorted(self.objects.items(), key=lambda item: ORDER[item[0].kind]):
-            if not (key.name == DEPLOYER_USER and key.kind in ("user", "permission")) and not _is_generated(key):
+            if _is_generated(key):
+                if key.vhost and not key.vhost.startswith(PREFIX) and key.name not in _DEFAULT_POLICIES:
+                    self.note(f"Left out the {key}, which mqdeploy made; declare its topic or link again.")
+            elif not (key.name == DEPLOYER_USER and key.kind in ("user", "permission")):
                 with reading(f"the {key}"):
                     getattr(self, f"_{key.kind}")(key, body)
         for name, vhost in self.vhosts.items():
@@ -171,14 +181,30 @@ class _Converter:
         if not definition:
             self.note(f"Left out the {key}: nothing remains of it besides replication.")
             return
-        policy = {
-            "pattern": body["pattern"],
-            "definition": definition,
-            "priority": body["priority"],
-            "apply_to": body["apply-to"],
-        }
-        name = _PART.sub(r"-\1", key.name)
-        self._in(key.vhost, section)[name] = _without(policy, pattern=None, apply_to="all")
+        name, policy = _PART.sub(r"-\1", key.name), {"pattern": body["pattern"], "priority": body["priority"]}
+        parts = {name: (body["apply-to"], definition)}
+        if spared := self._kinds_spared(key, body, definition):
+            self.note(f"Kept the {key} from {' and '.join(spared)} queues, for which the broker skipped it.")
+            parts = {
+                f"{name}-{kind}": (queues.APPLY_TO[kind], own)
+                for kind in queues.kinds_of(body["apply-to"])
+                if kind not in spared
+                and (own := {k: v for k, v in definition.items() if k in queues.POLICY_KEYS[kind]})
+            }
+        for title, (apply_to, keys) in parts.items():
+            part = policy | {"definition": keys, "apply_to": apply_to}
+            self._in(key.vhost, section)[title] = _without(part, pattern=None, apply_to="all")
+
+    def _kinds_spared(self, key: Key, policy: Body, kept: dict[str, Any]) -> list[str]:
+        """The types of the queues that would come under this policy only now, and might lose messages to it."""
+        return [
+            kind
+            for kind in queues.kinds_of(policy["apply-to"])
+            if kind in ("quorum", "stream")
+            and policy["definition"].keys() & (_QUEUE_KEYS - queues.POLICY_KEYS[kind])
+            and kept.keys() & queues.POLICY_KEYS[kind]
+            and any(map(matcher(policy["pattern"]), self.queues[key.vhost, kind]))
+        ]
 
     def _operator_policy(self, key: Key, body: Body) -> None:
         self._policy(key, body["value"], "operator_policies")
@@ -290,4 +316,5 @@ class _Converter:
 
 
 def _is_generated(key: Key) -> bool:
-    return key.name.startswith(PREFIX) or key.vhost.startswith(PREFIX)
+    named_by_us = key.name.startswith(PREFIX) and key.kind not in ("queue", "exchange", "binding")
+    return named_by_us or key.vhost.startswith(PREFIX)

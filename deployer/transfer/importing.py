@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from deployer.errors import BadInput
+from deployer.errors import BadInput, Failure
 from deployer.secrets.files import write_private
 from deployer.spec.document import PASTED, Plain, natural, parse_yaml
 from deployer.spec.load import project_of
@@ -52,5 +52,6 @@ def import_spec(export: dict[str, Any], path: Path, name: str | None, vhost: str
     try:
         project_of(parse_yaml(text, path))
     except BadInput as error:
-        raise BadInput(f"{path} was written, but needs your hand:\n{error}") from None
+        notes = "".join(f"\n- {note}" for note in result.notes)
+        raise Failure(f"{path} was written, but needs your hand:\n{error}{notes}") from None
     return result.notes

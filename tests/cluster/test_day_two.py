@@ -151,6 +151,7 @@ def test_shrinking_stops_for_an_only_copy_and_keeps_the_volumes(lab):
 
 
 def test_a_drained_balancer_that_leaves_is_forgotten(lab):
+    assert "name a broker, a balancer or a host" in lab.cli("drain", "keepalived-2", code=2).stderr
     lab.cli("drain", "balancer-2")
     assert "drained" in " ".join(lab.json("status")["notices"])
     lab.up(balancer={"count": 1})

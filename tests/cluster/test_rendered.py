@@ -64,6 +64,7 @@ def test_each_example_renders_files_that_their_programs_accept(example, tmp_path
 def test_the_files_run_with_plain_compose(tmp_path):
     with Lab(tmp_path, vhosts={"/": {"queues": {"orders": None}}}) as lab:
         lab.cli("render", "--out", out := tmp_path / "out")
+        assert (out / ".gitignore").read_text() == "*\n"
         cookie = (out / "rabbit-1/.erlang.cookie").read_text()
         lab.cli("render", "--out", out)
         assert (out / "rabbit-2/.erlang.cookie").read_text() == cookie

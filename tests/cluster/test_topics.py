@@ -13,6 +13,7 @@ import pytest
 from deployer.client import (
     ACCEPT,
     REJECT,
+    RETRY,
     AllowApps,
     ClientError,
     Dispatcher,
@@ -131,6 +132,30 @@ def test_history_replays_from_a_time(url, publisher):
         eventually(lambda: "seen in the replay" in [it.text for it in settled(subscriber)])
     with Subscriber(url, "created", start=datetime.now(UTC) + timedelta(minutes=30)) as subscriber:
         assert subscriber.pull(1, 0.3) == []
+
+
+def test_a_pulled_message_of_a_stream_can_be_retried(url, publisher):
+    publisher.publish_batch("created", ["a", "b"])
+    with Subscriber(url, "created") as subscriber:
+        subscriber.settle(first := subscriber.pull(2, 10), RETRY)
+        assert [(it.id, it.attempt) for it in subscriber.pull(2, 10)] == [(it.id, 2) for it in first] != []
+
+
+def test_a_clean_close_loses_no_at_most_once_message(url, publisher):
+    sent = publisher.publish_batch("created", ["x"] * 100)
+    with Subscriber(url, "created", "metrics") as subscriber:
+        subscriber.settle(got := subscriber.pull(3, 10))
+    subscriber = Subscriber(url, "created", "metrics", prefetch=10)
+
+    def close_midway(message):
+        got.append(message)
+        if len(got) == 25:
+            subscriber.close()
+
+    subscriber.run(close_midway)
+    assert 25 <= len(got) < 100
+    with Subscriber(url, "created", "metrics") as subscriber:
+        assert [it.id for it in got + subscriber.pull(100 - len(got), 30)] == sent
 
 
 def settled(subscriber):

@@ -8,7 +8,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from deployer.broker.definitions import flatten
-from deployer.errors import BadInput
+from deployer.errors import BadInput, Failure
 from deployer.render.topology import wanted_definitions
 from deployer.secrets.passwords import hashed
 from deployer.spec.load import load_project
@@ -132,3 +132,23 @@ def test_a_mirror_policy_goes_on_shielding_its_queues_and_a_new_overflow_is_note
 def test_a_malformed_export_is_refused_with_the_place(tmp_path, export, words):
     with pytest.raises(BadInput, match=words):
         imported(tmp_path, export)
+
+
+def test_a_policy_that_the_broker_skipped_for_a_queue_does_not_start_expiring_its_messages(tmp_path):
+    policy = {"name": "p", "pattern": ".*", "definition": {"ha-mode": "all", "message-ttl": 5}}
+    it, notes = imported(tmp_path, {"policies": [policy], "queues": [{"name": "ledger", "type": "quorum"}]})
+    policies = it.spec.vhosts["/"].policies
+    assert [winners(policies, kind, "ledger") for kind in ("quorum", "classic")] == [[], ["p-classic"]]
+    assert "skipped it" in notes
+
+
+def test_of_the_names_like_ours_queues_are_kept_and_the_rest_noted(tmp_path):
+    policies = [{"name": f"mqdeploy-{it}", "definition": {"max-age": "1D"}} for it in ("stream", "stream-t:history")]
+    it, notes = imported(tmp_path, {"policies": policies, "queues": [{"name": "mqdeploy-jobs"}]})
+    assert list(it.spec.vhosts["/"].queues) == ["mqdeploy-jobs"]
+    assert notes.count("which mqdeploy made") == 1 and "t:history" in notes
+
+
+def test_a_spec_that_needs_a_hand_still_comes_with_its_notes(tmp_path):
+    with pytest.raises(Failure, match=r"(?s)did you mean x-max-length.*Left out the section other"):
+        imported(tmp_path, {"queues": [{"name": "q", "arguments": {"x-max-lenght": 1}}], "other": [1]})

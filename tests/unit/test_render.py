@@ -1,14 +1,16 @@
-"""Decisions about addresses, timeouts and images."""
+"""Decisions about addresses, timeouts, images and definitions."""
 
 import re
 from types import SimpleNamespace
 
 import pytest
 
+from deployer.broker.definitions import Key
 from deployer.errors import Failure
 from deployer.hosts.base import Result
 from deployer.hosts.records import Image
 from deployer.images import build, names, supply
+from deployer.plan.migration import plan_migration
 from tests.unit.support import project, wanted
 
 
@@ -58,3 +60,29 @@ def test_only_a_local_engine_builds_what_it_cannot_pull(monkeypatch, caplog, tmp
     assert supply.candidates(project("name: a\ninventory: hosts.yaml", tmp_path), "rabbitmq") == [
         names.official_rabbitmq("4.2")
     ]
+
+
+def test_a_quorum_queue_never_gets_the_overflow_that_it_takes_for_drop_head():
+    policy = {"pattern": ".*", "definition": {"overflow": "reject-publish-dlx"}}
+    definitions = wanted({"vhosts": {"v": {"policies": {"p": policy}}}}).definitions
+    assert [definitions[Key("policy", "v", name)]["definition"]["overflow"] for name in ("p", "p (classic)")] == [
+        "reject-publish",
+        "reject-publish-dlx",
+    ]
+
+
+def test_all_of_a_topic_that_a_link_may_name_exists():
+    kinds = {"a": {}, "b": {"ordered": {"shards": 2}}, "c": {"at_most_once": True}, "d": {"broadcast": True}}
+    it = wanted({"vhosts": {"v": {"topics": {"t": {"delays": "90s", "retention": "1d", "subscriptions": kinds}}}}})
+    topic = it.layout.project.spec.vhosts["v"].topics["t"]
+    named = {Key("queue", "v", it) for it in topic.queues("t")} | {
+        Key("exchange", "v", it) for it in topic.exchanges("t")
+    }
+    assert len(named) == 10 and named <= it.definitions.keys()
+
+
+def test_a_migration_leaves_a_queue_that_is_classic_by_its_argument():
+    it = wanted({"vhosts": {"v": {"queues": {"q": {"arguments": {"x-queue-type": "classic"}}}}}})
+    assert plan_migration(it.layout.project.spec, it.definitions, None).left == {
+        Key("queue", "v", "q"): "the spec asks for a classic queue"
+    }

@@ -116,6 +116,12 @@ def test_all_errors_come_at_once_with_line_key_and_remedy():
             "name: a\nvhosts: {v: {shovels: {s: {from: {queue: q}, to: {uri: 'amqp://x', queue: q}}}}}",
             "q is not declared",
         ),
+        (
+            "name: a\nvhosts: {v: {topics: {t: {subscriptions: {bills: }}}, federation: {w: {uri: 'amqp://x', queues: 't:bils'}}}}",
+            "did you mean t:bills?",
+        ),
+        ("name: a\nvhosts: {v: {queues: {q: {arguments: {x-overflow: reject-publish-dlx}}}}}", "drop its oldest"),
+        ("name: a\nvhosts: {v: {exchanges: {e: {external: true, bindings: {exchange: amq.topic}}}}}", "left alone"),
     ],
 )
 def test_bad_input_names_its_cause(text, words):
@@ -129,6 +135,9 @@ def test_no_error_quotes_a_password():
         "users: {u: {password: hunter2: x}}",
         "users: {u: {password:hunter2}}",
         "users: {u: {password: x,hunter2}}",
+        "users: {u: {password: {hunter2}}}",
+        "vhosts: {v: {federation: {w: {uri: amqp://u:x,hunter2@far}}}}",
+        "vhosts: {v: {federation: {w: {uri:amqp://u:hunter2@far}}}}",
     ):
         assert "hunter2" not in "".join(errors(f"name: a\n{text}"))
 
