@@ -14,7 +14,21 @@ def converge(plan: Plan, wanted: Wanted, seen: Seen) -> None:
     if wanted.layout.balancers and all(wanted.layout.is_drained(it.haproxy) for it in wanted.layout.balancers):
         plan.refusals.append("No balancer would be left but drained ones; revive one first.")
     # The standbys first: if the change breaks one, the clients are still on the other.
-    for balancer in sorted(wanted.layout.balancers, key=lambda balancer: balancer.name in seen.holders):
+    balancers = sorted(wanted.layout.balancers, key=lambda balancer: balancer.name in seen.holders)
+    changes, removals = Plan(), Plan()
+    _change(changes, wanted, seen, balancers)
+    _remove(removals, wanted, seen, ("keepalived", "haproxy"))
+    # A Keepalived that the holder sends no adverts to takes the VIP as well. So one that leaves goes before the others
+    # forget it, if they can serve, and one that comes starts after they have learnt of it.
+    keepaliveds = {balancer.keepalived for balancer in balancers}
+    if any(step.action == "start" and step.services[0] in keepaliveds for step in changes.steps):
+        changes.steps.sort(key=lambda step: not (step.action == "reload" and step.target in keepaliveds))
+    covered = any(seen.backends.get(it.name) and not wanted.layout.is_drained(it.haproxy) for it in balancers)
+    plan.steps += removals.steps + changes.steps if covered else changes.steps + removals.steps
+
+
+def _change(plan: Plan, wanted: Wanted, seen: Seen, balancers: list[Balancer]) -> None:
+    for balancer in balancers:
         names = tuple(filter(None, (balancer.keepalived, balancer.haproxy)))
         if wanted.layout.is_drained(balancer.haproxy) and not all(_running(wanted, seen, name) for name in names):
             continue
@@ -26,7 +40,6 @@ def converge(plan: Plan, wanted: Wanted, seen: Seen) -> None:
         else:
             for name in names:
                 _converge(plan, wanted, seen, (name,))
-    _remove(plan, wanted, seen, ("keepalived", "haproxy"))
 
 
 def gateways(plan: Plan, wanted: Wanted, seen: Seen) -> None:

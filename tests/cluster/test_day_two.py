@@ -85,6 +85,13 @@ def test_a_drained_broker_stays_out_until_revived_and_blocks_a_roll(lab):
     assert [it["state"] for it in lab.json("status")["nodes"]] == ["serving"] * 3
 
 
+def test_a_third_balancer_comes_and_goes_unnoticed(lab):
+    with lab.under_load() as load:
+        holder = lab.json("status")["vip"]["holder"]
+        assert [lab.write(balancer={"count": count}).json("up")["vip"]["holder"] for count in (3, 2)] == [holder] * 2
+    assert load.history.errors == []
+
+
 def test_certificates_and_the_ca_rotate_with_no_outage(lab):
     before, old, trusting_the_old = lab.started(), served(lab), lab.parameters()
     with lab.under_load() as load:

@@ -243,3 +243,15 @@ def test_a_lost_majority_is_refused_until_the_survivor_stands_alone():
     seen.nodes["rabbit-3"] = NodeView("serving", alone, alone)
     assert refusal({}, state, seen) == ""
     assert steps({}, state, seen)[:2] == ["join rabbit-1", "join rabbit-2"]
+
+
+def test_no_keepalived_runs_while_the_others_do_not_know_it():
+    def of_keepalived(spec, *cluster):
+        return [step.split(",")[0] for step in steps(spec, *cluster) if "keepalived" in step]
+
+    three = {"balancer": {"count": 3}}
+    assert of_keepalived(three, *running({})) == ["reload keepalived-2", "reload keepalived-1", "start keepalived-3"]
+    state, seen = running(three)
+    assert of_keepalived({}, state, seen) == ["remove keepalived-3", "reload keepalived-2", "reload keepalived-1"]
+    seen.backends |= {"balancer-1": None, "balancer-2": None}
+    assert of_keepalived({}, state, seen)[-1] == "remove keepalived-3"
