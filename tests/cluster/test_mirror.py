@@ -51,6 +51,7 @@ def test_a_mirror_leader_that_is_cut_off_loses_nothing(lab):
     assert (it["verdict"], it["lost"]) == ("pass", 0)
 
 
+@pytest.mark.long
 def test_an_upgrade_that_would_drop_mirrors_or_skip_a_series_is_refused(lab):
     before = lab.started()
     said = lab.up(code=1, rabbitmq={"version": "4.2"}, replication={"mode": "quorum"}).stderr
@@ -59,6 +60,7 @@ def test_an_upgrade_that_would_drop_mirrors_or_skip_a_series_is_refused(lab):
     assert lab.started() == before
 
 
+@pytest.mark.long
 def test_migrate_keeps_messages_order_and_bindings_through_kills(lab):
     lab.write(rabbitmq={"version": "4.2"})
     lab.fill("lazy", 5, **{"x-queue-mode": "lazy"})
@@ -83,6 +85,7 @@ def test_migrate_keeps_messages_order_and_bindings_through_kills(lab):
     assert sorted(it["name"] for it in lab.management().get("queues")) == ["lazy", "orders"]
 
 
+@pytest.mark.long
 def test_the_upgrade_loses_nothing_and_khepri_needs_consent(lab):
     def flag():
         return next(it["state"] for it in lab.management().get("feature-flags") if it["name"] == "khepri_db")

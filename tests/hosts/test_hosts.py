@@ -207,27 +207,6 @@ def test_a_renamed_host_is_refused(fleet, tmp_path):
     assert "can't be renamed" in HostsLab(tmp_path, fleet).hosts(inventory).cli("up", code=1).stderr
 
 
-def test_own_certificates_and_a_setting_roll_through_under_load(fleet, lab):
-    def issue():
-        state.certificates.clear()
-        certificates.ensure_certificates("theirs", state, {"server": [fleet.vip]})
-        pair = state.certificates["server"]
-        for name, text in {"cert": pair.cert, "key": pair.key, "ca": state.authorities[0].cert}.items():
-            (lab.folder / "new").write_text(text)
-            (lab.folder / "new").replace(lab.folder / name)
-        return pair.cert
-
-    state = State()
-    issue()
-    lab.up(tls={"cert": "cert", "key": "key", "ca": "ca"})
-    with lab.under_load():
-        newer = issue()
-        lab.up()
-        assert {ssl.get_server_certificate((fleet.address(name), 5671)) for name in HOSTS} == {newer}
-        lab.up(tls={"client_certificates": "optional"})
-    assert lab.login().client_cert_file and lab.json("smoke")["passed"]
-
-
 def test_the_cluster_returns_by_itself_after_all_hosts_lose_power(fleet, lab):
     docker("kill", *map(fleet.container, HOSTS))
     docker("start", *map(fleet.container, HOSTS))
@@ -253,6 +232,31 @@ def test_destroy_leaves_nothing(fleet, lab):
     assert holders(fleet, ("mq1", "mq2")) == []
     for name in ("mq1", "mq2", "mq4"):
         assert fleet.run(name, "docker ps --all --quiet; docker volume ls --quiet; ls /opt/mqdeploy") == ""
+
+
+@pytest.mark.long
+def test_own_certificates_and_a_setting_roll_through_under_load(fleet, tmp_path):
+    def issue():
+        state.certificates.clear()
+        certificates.ensure_certificates("theirs", state, {"server": [fleet.vip]})
+        pair = state.certificates["server"]
+        for name, text in {"cert": pair.cert, "key": pair.key, "ca": state.authorities[0].cert}.items():
+            (lab.folder / "new").write_text(text)
+            (lab.folder / "new").replace(lab.folder / name)
+        return pair.cert
+
+    hosts = ("mq1", "mq2", "mq4")
+    lab, state = HostsLab(tmp_path, fleet).hosts(fleet.inventory(hosts)), State()
+    lab.up()
+    issue()
+    lab.up(tls={"cert": "cert", "key": "key", "ca": "ca"})
+    with lab.under_load():
+        newer = issue()
+        lab.up()
+        assert {ssl.get_server_certificate((fleet.address(name), 5671)) for name in hosts} == {newer}
+        lab.up(tls={"client_certificates": "optional"})
+    assert lab.login().client_cert_file and lab.json("smoke")["passed"]
+    lab.cli("down", "--destroy", "--yes")
 
 
 @pytest.mark.long
