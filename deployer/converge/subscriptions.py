@@ -19,10 +19,6 @@ class Declared:
     name: str  # TOPIC:SUBSCRIPTION
     settings: Subscription
 
-    @property
-    def has_dead_letters(self) -> bool:
-        return not self.settings.broadcast and not self.settings.at_most_once
-
 
 def declared(session: Session) -> list[Declared]:
     return [
@@ -52,7 +48,7 @@ def backlogs(session: Session, broker: Broker) -> list[dict[str, Any]]:
 
 def _chosen(session: Session, names: list[str]) -> list[Declared]:
     """A name is TOPIC:SUBSCRIPTION, or either alone."""
-    known = [it for it in declared(session) if it.has_dead_letters]
+    known = [it for it in declared(session) if it.settings.has_dead_letters]
     for word in names:
         if not any(word in (it.name, *it.name.split(":")) for it in known):
             raise BadInput(

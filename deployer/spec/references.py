@@ -102,7 +102,8 @@ def _links(project: Project, name: str, vhost: Vhost) -> Iterator[Problem]:
         owner = vhost if isinstance(end, Upstream) else home.all_vhosts[end.vhost or name] if home and not far else None
         for key in ("queue", "exchange", "queues", "exchanges") * bool(owner):
             assert owner
-            named = getattr(end, key, None) or []
+            if not (named := getattr(end, key, None)):
+                continue
             known = set(owner.queues) if key.startswith("q") else {*owner.exchanges, *queues.BUILT_IN_EXCHANGES}
             for title, topic in owner.topics.items():
                 known.update(topic.queues(title) if key.startswith("q") else topic.exchanges(title))

@@ -48,6 +48,10 @@ class Subscription(Model):
     broadcast: bool = False
     """Every instance gets every message."""
 
+    @property
+    def has_dead_letters(self) -> bool:
+        return not self.broadcast and not self.at_most_once
+
     @model_validator(mode="before")
     @classmethod
     def _empty_means_default(cls, data: Any) -> Any:
@@ -107,5 +111,5 @@ class Topic(Model):
                 yield from (name(title, own, shard) for shard in range(it.ordered.shards))
             else:
                 yield name(title, own, "broadcast") if it.broadcast else name(title, own)
-            if not (it.broadcast or it.at_most_once):
+            if it.has_dead_letters:
                 yield name(title, own, "dead")
